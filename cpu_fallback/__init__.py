@@ -1,0 +1,1 @@
+"""gepgpu's kernels on NumPy arrays. Importing the package itself does not load Numba."""

@@ -1,0 +1,158 @@
+"""The records, codes and tolerances that cross the kernel boundary.
+
+They live in the lowest layer so that both back ends read one definition: the CUDA sources
+receive every upper-case number here as a preprocessor macro.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Indices = NDArray[np.int32]
+Counts = NDArray[np.int64]
+
+# Rows of the (N_FIELDS, models) array that a batch of Cox fits returns.
+N, EVENTS, COEF, SE, LR, WALD, SCORE, STATUS = range(8)
+N_FIELDS = 8
+
+# Values of STATUS. A divergent fit has an infinite COEF, and keeps LR and SCORE.
+OK, DIVERGENT, CONSTANT, NO_EVENTS, MISSING, NOT_CONVERGED = range(6)
+STATUS_NAMES = ("ok", "divergent", "constant", "no_events", "missing", "not_converged")
+
+# Values whose spread is below this share of their size differ by rounding alone.
+FLAT = 1e-13
+
+# The quick Cox fit. Steps and coefficients are in units of 1 / max|x - mean|.
+QUICK_SWEEPS = 8
+QUICK_LAST_STEP = 4e-4  # finishing by Taylor series then errs by (2 step)^3 / 6 < 1e-10
+QUICK_MAX_COEF = 40.0  # keeps every exp() far from overflow
+QUICK_MIN_VARIANCE = 1e-5  # below it, variances from raw moments lose too many digits
+QUICK_MAX_SPREAD = 1e30  # fourth powers must neither overflow nor underflow
+
+# The careful Cox fit, for whatever the quick one gives up on.
+CAREFUL_SWEEPS = 1000
+CAREFUL_LAST_STEP = 1e-11
+DIVERGENT_COEF = 1e300  # stands in for infinity, which would give inf * 0
+
+# Statistics closer than this, relative to 1 + their size, are tied.
+TIE = 1e-9
+
+# Bins in the histogram of rivals' sqrt(chi-square). The last is open-ended.
+RIVAL_BINS = 1024
+
+
+class RiskSets(NamedTuple):
+    """An outcome, laid out for one sweep from the longest follow-up to the shortest.
+
+    Attributes:
+        order: (patients,) the matrix column at each position. Within a tied time the censored
+            come before the events, so the risk set of a time is a prefix of the positions.
+        bounds: (event times, 2) the position of each time's first event, and one past its last.
+        efron: Efron's approximation for tied events, or else Breslow's.
+    """
+
+    order: Indices
+    bounds: Indices
+    efron: bool
+
+
+class Pool(NamedTuple):
+    """The features that sums are made from, in one cohort.
+
+    The sum for a set is ``sum_j weights[j] / peers_j * rows[members[j]]``, where ``peers_j``
+    counts the members on the same side as member j.
+
+    Attributes:
+        rows: (features, patients) from ``Kernels.upload``, columns already in risk-set order.
+        sides: (features,) 0 or 1.
+        risk_sets: the outcome.
+        noise: a sum that spreads no further than this is constant.
+    """
+
+    rows: Any
+    sides: Indices
+    risk_sets: RiskSets
+    noise: float
+
+
+class Combinations(NamedTuple):
+    """Sets that the kernel generates: those of colexicographic rank first, first + 1, ...
+
+    Attributes:
+        binomials: (size, features) C(m, j + 1) at [j, m], capped to fit.
+    """
+
+    first: int
+    length: int
+    binomials: Counts
+
+
+class Contest(NamedTuple):
+    """How rivals are reduced.
+
+    Attributes:
+        bars: (cohorts,) the likelihood-ratio chi-square that a rival must exceed.
+        bin_width: of the histogram of sqrt(chi-square).
+        keep: how many of the best rivals to bring back.
+    """
+
+    bars: Floats
+    bin_width: float
+    keep: int
+
+
+class Shortlist(NamedTuple):
+    """At least the best ``keep`` rivals of a block and all tied with them, in any order."""
+
+    rivals: Counts
+    chi2: Floats
+
+
+class Tally(NamedTuple):
+    """A block of rivals, reduced.
+
+    Attributes:
+        histogram: (cohorts, RIVAL_BINS) rivals with a result.
+        better: (cohorts,) rivals over that cohort's bar, by more than a tie.
+        tied: (cohorts,) rivals tied with it.
+        cascade: (cohorts,) rivals over the bar in that cohort and in every earlier one.
+        best: by chi-square in the first cohort.
+        survivors: the same, among rivals over every bar.
+    """
+
+    histogram: Counts
+    better: Counts
+    tied: Counts
+    cascade: Counts
+    best: Shortlist
+    survivors: Shortlist
+
+
+class Hits(NamedTuple):
+    """Pairs that reached a threshold, in any order: row of x, row of y, r, complete samples."""
+
+    x: Indices
+    y: Indices
+    r: Floats
+    n: Indices
+
+
+class Screen(NamedTuple):
+    """Which pairs of a product count.
+
+    Attributes:
+        ranked: the rows hold midranks, to be taken again where a pair loses samples.
+        min_samples: the fewest complete samples that a pair may have.
+        thresholds: ascending values of |r|. A hit reaches the first.
+    """
+
+    ranked: bool
+    min_samples: int
+    thresholds: Floats
+
+
+def screen_margin(samples: int) -> float:
+    """Bound the error of a float32 dot product of two unit vectors, in any order of summation."""
+    return 2 * (samples + 2) * 2.0**-24

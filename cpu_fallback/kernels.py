@@ -1,0 +1,96 @@
+"""The CPU implementation of ``gepgpu.engine.kernels.Kernels``, which documents each method.
+
+Every call runs on the calling thread and releases the GIL; the engine supplies the threads.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from cpu_fallback import contract as c
+from cpu_fallback import cox, paired, product, rivals
+from cpu_fallback.contract import (
+    Combinations,
+    Contest,
+    Counts,
+    Floats,
+    Hits,
+    Indices,
+    Pool,
+    RiskSets,
+    Screen,
+    Tally,
+)
+from cpu_fallback.product import UnitRows
+
+
+class CpuKernels:
+    name = "cpu"
+    max_threads = 1024
+    block_bytes = 16 * 2**20
+    block_work = 2 * 10**8
+
+    def upload(self, values: Floats) -> Floats:
+        return values
+
+    def upload_for_product(self, values: Floats) -> UnitRows:
+        unit = np.empty(values.shape, np.float32)
+        product.unit_rows(values, unit)
+        return UnitRows(values, unit)
+
+    def cox_fit(self, rows: Floats, risk_sets: RiskSets) -> Floats:
+        fits = np.empty((c.N_FIELDS, len(rows)))
+        cox.cox_fit(rows, *risk_sets, fits)
+        return fits
+
+    def cox_maxima(
+        self, rows: Floats, risk_sets: RiskSets, permutations: Indices, field: int
+    ) -> Floats:
+        maxima = np.zeros(len(permutations))
+        cox.cox_maxima(rows, *risk_sets, permutations, field, maxima)
+        return maxima
+
+    def cox_fit_sums(self, pool: Pool, members: Indices, weights: Floats) -> Floats:
+        fits = np.empty((c.N_FIELDS, len(members)))
+        _, bounds, efron = pool.risk_sets
+        cox.cox_fit_sums(pool.rows, pool.sides, members, weights, bounds, efron, pool.noise, fits)
+        return fits
+
+    def cox_tally(
+        self, pools: Sequence[Pool], sets: Indices | Combinations, weights: Floats, contest: Contest
+    ) -> Tally:
+        if isinstance(sets, Combinations):
+            members = np.empty((sets.length, len(weights)), np.int32)
+            rivals.unrank(sets.first, sets.binomials, members)
+        else:
+            members = sets
+        chi2 = np.stack([self.cox_fit_sums(pool, members, weights)[c.LR] for pool in pools])
+        return rivals.tally(chi2, contest)
+
+    def paired_r(self, x: Floats, y: Floats, ranked: bool) -> tuple[Floats, Indices]:
+        r, n = np.empty(len(x)), np.empty(len(x), np.int32)
+        paired.paired_r(x, y, ranked, r, n)
+        return r, n
+
+    def paired_counts(
+        self, x: Floats, y: Floats, ranked: bool, permutations: Indices, thresholds: Floats
+    ) -> Counts:
+        counts = np.zeros(len(thresholds) + 1, np.int64)
+        paired.paired_counts(x, y, ranked, permutations, thresholds, counts)
+        return counts[1:]
+
+    def product_hits(self, x: UnitRows, y: UnitRows, screen: Screen) -> Hits:
+        index = np.empty(0, np.int32)
+        tiles = [Hits(index, index, np.empty(0), index), *product.product_hits(x, y, screen)]
+        return Hits(*map(np.concatenate, zip(*tiles, strict=True)))
+
+    def product_counts(
+        self, x: UnitRows, y: UnitRows, screen: Screen, permutations: Indices, copies: Indices
+    ) -> Counts:
+        counts = np.zeros(len(screen.thresholds), np.int64)
+        for permutation in permutations:
+            permuted = UnitRows(x.values.take(permutation, 1), x.unit.take(permutation, 1))
+            for hits in product.product_hits(permuted, y, screen):
+                reached = np.searchsorted(screen.thresholds, np.abs(hits.r), side="right")
+                np.add.at(counts, reached - 1, copies[hits.y].astype(np.int64))
+        return counts

@@ -1,0 +1,91 @@
+"""Each row of x against the same row of y, as observed and under permutations.
+
+Twin of ``paired.cu``.
+"""
+
+import numpy as np
+
+from cpu_fallback.contract import Counts, Floats, Indices
+from cpu_fallback.lanes import WIDTH, fill, helper, inline, kernel, load, store
+from cpu_fallback.pairwise import pair_r, unit_row
+from cpu_fallback.tiles import new_tile
+
+GUIDE_STEPS = 2**16  # over -1 <= r <= 1
+TOGETHER = 4  # permutations that share each load of y
+
+
+@kernel
+def paired_r(x: Floats, y: Floats, ranked: bool, r: Floats, n: Indices) -> None:
+    scratch = np.empty((3, x.shape[1]))
+    for row in range(len(x)):
+        r[row], n[row] = pair_r(x[row], y[row], ranked, scratch)
+
+
+@inline
+def guide_step(r: float) -> np.uintp:
+    return np.uintp(min(max(r + 1, 0.0), 2.0) * (GUIDE_STEPS // 2))
+
+
+@helper
+def make_guide(thresholds: Floats) -> Indices:
+    """How many thresholds lie below each step of r: where a search can start."""
+    guide = np.zeros(GUIDE_STEPS + 2, np.int32)
+    for threshold in thresholds:
+        guide[guide_step(threshold) + np.uintp(1)] += 1
+    for step in range(1, len(guide)):
+        guide[step] += guide[step - 1]
+    return guide
+
+
+@inline
+def dot_products(x: Floats, y: Floats, permutations: Indices, out: Floats) -> None:
+    last = len(permutations) - 1
+    for b in range(0, len(permutations), TOGETHER):
+        b1, b2, b3 = min(b + 1, last), min(b + 2, last), min(b + 3, last)
+        r0 = r1 = r2 = r3 = fill(0)
+        for i in range(len(y)):
+            locus = load(y, i)
+            r0 += load(x, permutations[b, i]) * locus
+            r1 += load(x, permutations[b1, i]) * locus
+            r2 += load(x, permutations[b2, i]) * locus
+            r3 += load(x, permutations[b3, i]) * locus
+        store(out, b, r0)
+        store(out, b1, r1)
+        store(out, b2, r2)
+        store(out, b3, r3)
+
+
+@kernel
+def paired_counts(
+    x: Floats, y: Floats, ranked: bool, permutations: Indices, thresholds: Floats, counts: Counts
+) -> None:
+    """Add to ``counts[k]`` each permuted r that reaches exactly k thresholds."""
+    samples = x.shape[1]
+    x_tile, y_tile, r = new_tile(samples), new_tile(samples), new_tile(len(permutations))
+    row, scratch = np.empty(samples), np.empty((3, samples))
+    guide = make_guide(thresholds)
+    edges = np.full(len(thresholds) + 2, np.inf)
+    for k in range(len(thresholds)):
+        edges[k] = thresholds[k]
+    for start in range(0, len(x), WIDTH):
+        for lane in range(WIDTH):
+            unit_row(x[min(start + lane, len(x) - 1)], np.nan, x_tile[:, lane])
+            unit_row(y[min(start + lane, len(x) - 1)], np.nan, y_tile[:, lane])
+        dot_products(x_tile, y_tile, permutations, r)
+        for lane in range(min(WIDTH, len(x) - start)):
+            if np.isnan(r[0, lane]):
+                gene, locus = x[start + lane], y[start + lane]
+                for b in range(len(permutations)):
+                    for i in range(samples):
+                        row[i] = gene[np.uintp(permutations[b, i])]
+                    r[b, lane] = pair_r(row, locus, ranked, scratch)[0]
+            for b in range(len(permutations)):
+                value = r[b, lane]
+                if value == value:
+                    reached = np.uintp(guide[guide_step(value)])
+                    # Two steps without a branch to mispredict are nearly always enough.
+                    reached += np.uintp(value >= edges[reached])
+                    reached += np.uintp(value >= edges[reached])
+                    while value >= edges[reached]:
+                        reached += np.uintp(1)
+                    counts[reached] += 1
