@@ -1,0 +1,244 @@
+"""The CUDA implementation of ``gepgpu.engine.kernels.Kernels``, which documents each method."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from cpu_fallback import contract as c
+from cpu_fallback.contract import (
+    Combinations,
+    Contest,
+    Counts,
+    Floats,
+    Hits,
+    Indices,
+    Pool,
+    RiskSets,
+    Screen,
+    Shortlist,
+    Tally,
+)
+from gepgpu.cuda.device import Device, DeviceArray
+from gepgpu.cuda.program import BLOCK_THREADS, PRODUCT_X, PRODUCT_Y
+
+MAX_THREADS = 2**30  # a launch, for kernels whose threads loop over the work
+SCRATCH_BYTES = 2**28  # for taking ranks again
+FIRST_CAPACITY = 2**20  # hits; a block with more is run again
+
+
+class Rows(NamedTuple):
+    """A matrix on the device, as (samples, rows)."""
+
+    values: DeviceArray
+    rows: int
+    samples: int
+
+
+class UnitRows(NamedTuple):
+    """The same, with float32 unit vectors padded to whole tiles."""
+
+    exact: Rows
+    unit: DeviceArray
+    padded: int
+
+
+class CudaKernels:
+    name = "gpu"
+    max_threads = 4  # on one stream: they only let the host's share overlap the device's
+    block_work = 2 * 10**11
+
+    def __init__(self) -> None:
+        self.device = Device()
+        self.block_bytes = min(2**30, self.device.free_bytes() // (4 * self.max_threads))
+
+    def upload(self, values: Floats) -> Rows:
+        rows, samples = values.shape
+        out = self.device.empty((samples, rows))
+        threads = rows * -(-samples // 4)
+        self.device.launch("transpose", threads, self.device.put(values), rows, samples, out)
+        return Rows(out, rows, samples)
+
+    def upload_for_product(self, values: Floats) -> UnitRows:
+        exact = self.upload(values)
+        padded = -(-exact.rows // PRODUCT_Y) * PRODUCT_Y
+        unit = self.device.zeros((exact.samples, padded), np.float32)
+        self.device.launch("single_unit_rows", exact.rows, *exact, padded, unit)
+        return UnitRows(exact, unit, padded)
+
+    def cox_fit(self, rows: Rows, risk_sets: RiskSets) -> Floats:
+        return self.device.get(self._fit(rows, self.device.put(risk_sets.order), risk_sets, 0.0))
+
+    def cox_maxima(
+        self, rows: Rows, risk_sets: RiskSets, permutations: Indices, field: int
+    ) -> Floats:
+        device, (order, bounds, efron) = self.device, risk_sets
+        centres, spreads = device.empty(rows.rows), device.empty(rows.rows)
+        maxima = device.zeros(len(permutations))
+        device.launch(
+            "cox_summarise", rows.rows,
+            rows.values, rows.rows, device.put(order), len(order), centres, spreads,
+        )  # fmt: skip
+        device.launch(
+            "cox_maxima", -(-rows.rows // BLOCK_THREADS) * BLOCK_THREADS * len(permutations),
+            rows.values, rows.rows, device.put(order[permutations]), *permutations.shape,
+            device.put(bounds), len(bounds), efron, centres, spreads, field, maxima,
+        )  # fmt: skip
+        return device.get(maxima)
+
+    def cox_fit_sums(self, pool: Pool, members: Indices, weights: Floats) -> Floats:
+        return self.device.get(self._fit_sums(pool, self.device.put(members), weights))
+
+    def cox_tally(
+        self, pools: Sequence[Pool], sets: Indices | Combinations, weights: Floats, contest: Contest
+    ) -> Tally:
+        device = self.device
+        members = self._unrank(sets) if isinstance(sets, Combinations) else device.put(sets)
+        models = members.shape[0]
+        losses = device.zeros(models, np.int32)
+        all_fits, tallies = [], []
+        for pool, bar in zip(pools, contest.bars, strict=True):
+            fits = self._fit_sums(pool, members, weights)
+            counts = device.zeros(c.RIVAL_BINS + 3, np.int64)
+            device.launch("tally", models, fits, models, bar, contest.bin_width, losses, counts)
+            all_fits.append(fits)
+            tallies.append(device.get(counts))
+        first, table = all_fits[0], np.stack(tallies)
+        survivors = device.zeros(c.RIVAL_BINS, np.int64)
+        device.launch(
+            "tally_survivors", models, first, models, contest.bin_width, losses, survivors
+        )
+        return Tally(
+            table[:, : c.RIVAL_BINS],
+            table[:, c.RIVAL_BINS],
+            table[:, c.RIVAL_BINS + 1],
+            table[:, c.RIVAL_BINS + 2],
+            self._shortlist(first, table[0, : c.RIVAL_BINS], losses, len(pools), contest),
+            self._shortlist(first, device.get(survivors), losses, 0, contest),
+        )
+
+    def paired_r(self, x: Rows, y: Rows, ranked: bool) -> tuple[Floats, Indices]:
+        device = self.device
+        threads, scratch = self._scratch(x.rows, x.samples, ranked)
+        r, n = device.empty(x.rows), device.empty(x.rows, np.int32)
+        device.launch("paired_r", threads, x.values, *y, scratch, r, n)
+        return device.get(r), device.get(n)
+
+    def paired_counts(
+        self, x: Rows, y: Rows, ranked: bool, permutations: Indices, thresholds: Floats
+    ) -> Counts:
+        device = self.device
+        x_unit, y_unit = device.empty(x.values.shape), device.empty(y.values.shape)
+        device.launch("unit_rows", x.rows, *x, x_unit)
+        device.launch("unit_rows", y.rows, *y, y_unit)
+        threads, scratch = self._scratch(x.rows * len(permutations), x.samples, ranked)
+        counts = device.zeros(len(thresholds), np.int64)
+        device.launch(
+            "paired_counts", threads,
+            x.values, y.values, x_unit, y_unit, x.rows, x.samples,
+            device.put(permutations), len(permutations), device.put(thresholds), len(thresholds),
+            scratch, counts,
+        )  # fmt: skip
+        return device.get(counts)
+
+    def product_hits(self, x: UnitRows, y: UnitRows, screen: Screen) -> Hits:
+        device, identity = self.device, np.arange(x.exact.samples, dtype=np.int32)
+        capacity = min(FIRST_CAPACITY, x.exact.rows * y.exact.rows)
+        while True:
+            counts = device.zeros(1, np.int64)
+            hits = [device.empty(capacity, kind) for kind in (np.int32, np.int32, float, np.int32)]
+            self._product(x, y, screen, identity, None, counts, capacity, hits)
+            found = int(device.get(counts)[0])
+            if found <= capacity:
+                return Hits(*(device.get(column[:found]) for column in hits))
+            capacity = found
+
+    def product_counts(
+        self, x: UnitRows, y: UnitRows, screen: Screen, permutations: Indices, copies: Indices
+    ) -> Counts:
+        counts = self.device.zeros(len(screen.thresholds), np.int64)
+        device_copies = self.device.put(copies)
+        for permutation in permutations:
+            self._product(x, y, screen, permutation, device_copies, counts, 0, [None] * 4)
+        return self.device.get(counts)
+
+    def _fit(
+        self, rows: Rows, order: DeviceArray | None, risk_sets: RiskSets, noise: float
+    ) -> DeviceArray:
+        fits = self.device.empty((c.N_FIELDS, rows.rows))
+        self.device.launch(
+            "cox_fit", rows.rows,
+            rows.values, rows.rows, order, len(risk_sets.order),
+            self.device.put(risk_sets.bounds), len(risk_sets.bounds), risk_sets.efron, noise, fits,
+        )  # fmt: skip
+        return fits
+
+    def _fit_sums(self, pool: Pool, members: DeviceArray, weights: Floats) -> DeviceArray:
+        device, models, patients = self.device, members.shape[0], pool.rows.samples
+        sums = Rows(device.empty((patients, models)), models, patients)
+        device.launch(
+            "sum_rows", models,
+            *pool.rows, device.put(pool.sides), members, models, device.put(weights), len(weights),
+            sums.values,
+        )  # fmt: skip
+        return self._fit(sums, None, pool.risk_sets, pool.noise)
+
+    def _unrank(self, sets: Combinations) -> DeviceArray:
+        first, models, binomials = sets
+        members = self.device.empty((models, len(binomials)), np.int32)
+        self.device.launch(
+            "unrank", models, first, models, self.device.put(binomials), *binomials.shape, members
+        )
+        return members
+
+    def _shortlist(
+        self,
+        fits: DeviceArray,
+        histogram: Counts,
+        losses: DeviceArray,
+        max_losses: int,
+        contest: Contest,
+    ) -> Shortlist:
+        """Bring back the bins that hold the best rivals, and one more for ties across its edge."""
+        device, models = self.device, fits.shape[1]
+        from_bin = np.cumsum(histogram[::-1])[::-1]
+        first_bin = max(int(np.count_nonzero(from_bin >= contest.keep)) - 2, 0)
+        length = int(from_bin[first_bin])
+        rivals, chi2 = device.empty(length, np.int64), device.empty(length)
+        device.launch(
+            "shortlist", models if length else 0,
+            fits, models, contest.bin_width, first_bin, losses, max_losses,
+            device.zeros(1, np.int64), rivals, chi2,
+        )  # fmt: skip
+        return Shortlist(device.get(rivals), device.get(chi2))
+
+    def _scratch(self, jobs: int, samples: int, needed: bool) -> tuple[int, DeviceArray | None]:
+        """How many threads to launch, and their room for taking ranks again if it is needed."""
+        if not needed:
+            return min(jobs, MAX_THREADS), None
+        room = min(SCRATCH_BYTES, self.block_bytes) // (16 * samples * BLOCK_THREADS)
+        blocks = max(min(-(-jobs // BLOCK_THREADS), room), 1)
+        return blocks * BLOCK_THREADS, self.device.empty((2 * samples, blocks * BLOCK_THREADS))
+
+    def _product(
+        self,
+        x: UnitRows,
+        y: UnitRows,
+        screen: Screen,
+        order: Indices,
+        copies: DeviceArray | None,
+        counts: DeviceArray,
+        capacity: int,
+        hits: Sequence[DeviceArray | None],
+    ) -> None:
+        device, samples = self.device, len(order)
+        tiles = -(-x.exact.rows // PRODUCT_X) * (y.padded // PRODUCT_Y)
+        threads, scratch = self._scratch(tiles * BLOCK_THREADS, samples, screen.ranked)
+        device.launch(
+            "product", threads,
+            x.exact.values, x.unit, x.exact.rows, x.padded,
+            y.exact.values, y.unit, y.exact.rows, y.padded,
+            samples, device.put(order), screen.thresholds[0] - c.screen_margin(samples),
+            device.put(screen.thresholds), len(screen.thresholds), screen.min_samples,
+            copies, scratch, counts, capacity, *hits,
+        )  # fmt: skip

@@ -1,0 +1,105 @@
+"""Whether the GPU can be used, and if not, what would fix it."""
+
+import ctypes
+import math
+import sys
+from dataclasses import dataclass
+from importlib import metadata
+
+import numpy as np
+
+from cpu_fallback import contract
+from gepgpu.cuda.kernels import CudaKernels
+
+
+@dataclass(frozen=True)
+class Software:
+    """What is installed.
+
+    Attributes:
+        driver: the newest CUDA version that the driver runs, such as (12, 4).
+        cupy: the version of each CuPy distribution, by its name.
+        nvrtc: the version of the run-time compiler that CuPy finds.
+    """
+
+    driver: tuple[int, int] | None
+    cupy: dict[str, str]
+    nvrtc: tuple[int, int] | None
+
+
+def open_gpu() -> CudaKernels:
+    """Return kernels that have passed a known-answer job. CuPy can import and fail to compile."""
+    kernels = CudaKernels()
+    # Three patients who die in turn, with x = 1, 0, 1. The score is 0 where 2 exp(2 beta) = 1.
+    order = np.array([2, 1, 0], np.int32)
+    risk_sets = contract.RiskSets(order, np.array([[0, 1], [1, 2], [2, 3]], np.int32), efron=True)
+    coef = kernels.cox_fit(kernels.upload(np.array([[1.0, 0, 1]])), risk_sets)[contract.COEF, 0]
+    if not abs(coef + math.log(2) / 2) < 1e-9:
+        raise RuntimeError(f"a test fit gave {coef}, not {-math.log(2) / 2}")
+    return kernels
+
+
+def find_software() -> Software:
+    installed = {}
+    for name in "cupy", "cupy-cuda11x", "cupy-cuda12x", "cupy-cuda13x":
+        for distribution in metadata.distributions(name=name):
+            installed[name] = distribution.version
+    return Software(_driver_version(), installed, _nvrtc_version())
+
+
+def diagnose(software: Software, error: Exception) -> tuple[str, str]:
+    """The likeliest cause of ``error`` from ``open_gpu``, and its fix."""
+    if software.driver is None:
+        return (
+            "no NVIDIA driver was found",
+            "On a machine with an NVIDIA GPU, install its driver (525 or newer); "
+            "start a container with `--gpus all`.",
+        )
+    driver = "CUDA {}.{}".format(*software.driver)
+    if software.driver[0] < 12:
+        return f"the driver only runs {driver}", "Update the NVIDIA driver to 525 or newer."
+    major = min(software.driver[0], 13)
+    install = f'`pip install "cupy-cuda{major}x[ctk]"`, as the cuda{major} extra does'
+    if not software.cupy:
+        return "CuPy is not installed", f"Run {install}."
+    usable = {"cupy", "cupy-cuda12x", f"cupy-cuda{major}x"}
+    if len(software.cupy) > 1 or not usable >= software.cupy.keys():
+        return (
+            f"the wrong CuPy build is installed ({', '.join(software.cupy)}): "
+            f"there must be just one, for the driver's {driver}",
+            f"Run `pip uninstall {' '.join(software.cupy)}`, then {install}.",
+        )
+    (name,) = software.cupy
+    if software.nvrtc is None and not isinstance(error, ImportError):
+        return (
+            "CuPy cannot find NVRTC, the compiler for its kernels",
+            f"Run {install}." if name == "cupy" else f'Run `pip install "{name}[ctk]"`.',
+        )
+    detail = " ".join(str(error).split())[:300]
+    if "NoDevice" in detail:
+        return "the driver sees no GPU", "Check `nvidia-smi` and CUDA_VISIBLE_DEVICES."
+    return (
+        f"a test job failed ({type(error).__name__}: {detail})",
+        f"Check in `nvidia-smi` that the card has free memory; else reinstall CuPy with {install}.",
+    )
+
+
+def _driver_version() -> tuple[int, int] | None:
+    version = ctypes.c_int()
+    try:
+        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return None
+    if driver.cuDriverGetVersion(ctypes.byref(version)):
+        return None
+    return version.value // 1000, version.value % 1000 // 10
+
+
+def _nvrtc_version() -> tuple[int, int] | None:
+    try:
+        import cupy
+
+        major, minor = cupy.cuda.nvrtc.getVersion()
+    except Exception:  # the type depends on CuPy's version and on what is missing
+        return None
+    return major, minor

@@ -1,0 +1,73 @@
+"""The CUDA sources as compilable text, and the parameter lists of their kernels."""
+
+import re
+from functools import cache
+from importlib.resources import files
+from typing import NamedTuple
+
+import numpy as np
+
+from cpu_fallback import contract
+
+BLOCK_THREADS = 128
+PRODUCT_X, PRODUCT_Y = 64, 128  # the rows of each side that one block multiplies
+OPTIONS = ("--std=c++17",)
+
+_SOURCES = files("gepgpu.cuda") / "sources"
+_DTYPES = {
+    "double": np.float64,
+    "float": np.float32,
+    "int": np.int32,
+    "long long": np.int64,
+    "counter": np.int64,
+}
+
+
+class Parameter(NamedTuple):
+    name: str
+    dtype: np.dtype[np.generic]
+    pointer: bool
+
+
+def unit_names() -> list[str]:
+    """The ``.cu`` files. Each is compiled alone, when first needed."""
+    return sorted(path.name for path in _SOURCES.iterdir() if path.name.endswith(".cu"))
+
+
+@cache
+def source(unit: str) -> str:
+    """A ``.cu`` file with its macros and headers in place.
+
+    CuPy caches compiled code by this text, so a changed header must change it.
+    """
+    macros = {
+        name: value
+        for name, value in (vars(contract) | globals()).items()
+        if name.isupper() and isinstance(value, int | float)
+    }
+    included = set()
+
+    def expand(name: str) -> str:
+        if name in included:
+            return ""
+        included.add(name)
+        text = (_SOURCES / name).read_text(encoding="utf-8").replace("#pragma once", "")
+        return re.sub(r'#include "(.+)"', lambda match: expand(match[1]), text)
+
+    return "".join(f"#define {name} {value!r}\n" for name, value in macros.items()) + expand(unit)
+
+
+@cache
+def kernels() -> dict[str, tuple[str, list[Parameter]]]:
+    """The unit and the parameters of each kernel, read from its declaration."""
+    found = {}
+    for unit in unit_names():
+        for name, declaration in re.findall(r"^KERNEL (\w+)\((.*?)\)", source(unit), re.M | re.S):
+            parameters = [
+                Parameter(parameter, np.dtype(_DTYPES[kind]), bool(star))
+                for kind, star, parameter in re.findall(
+                    r"\s*(?:const )?([a-z ]+)(\*?) (\w+),", declaration + ","
+                )
+            ]
+            found[name] = unit, parameters
+    return found

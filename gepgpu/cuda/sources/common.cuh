@@ -1,0 +1,45 @@
+// What every kernel shares. Upper-case constants come from cpu_fallback/contract.py as macros.
+//
+// Matrices are sample-major, so that threads with neighbouring models read neighbouring addresses.
+// No kernel uses shared memory or a barrier, which lets the tests run them on the host, one thread
+// after another. NVRTC has no standard headers.
+#pragma once
+
+// Four blocks a multiprocessor allows 128 registers a thread, which spills nothing.
+#define KERNEL extern "C" __global__ __launch_bounds__(BLOCK_THREADS, 4) void
+#define INLINE __device__ __forceinline__
+
+typedef unsigned long long counter;
+
+INLINE double infinity() { return __longlong_as_double(0x7ff0000000000000LL); }
+INLINE double not_a_number() { return __longlong_as_double(0x7ff8000000000000LL); }
+
+INLINE long long thread_number() { return (long long)blockIdx.x * BLOCK_THREADS + threadIdx.x; }
+INLINE long long thread_count() { return (long long)gridDim.x * BLOCK_THREADS; }
+
+// One model's values within a sample-major matrix.
+template <typename T>
+struct Strided {
+    T* first;
+    long long stride;
+    INLINE T& operator[](int i) const { return first[i * stride]; }
+};
+typedef Strided<const double> Row;
+
+// A row read in another order. A null order is the identity.
+struct Permuted {
+    Row row;
+    const int* order;
+    INLINE double operator[](int i) const { return row[order ? order[i] : i]; }
+};
+
+// How many of the ascending thresholds a value reaches.
+INLINE int thresholds_reached(double value, const double* thresholds, int count) {
+    int low = 0, high = count;
+    while (low < high) {
+        const int middle = (low + high) / 2;
+        if (value >= thresholds[middle]) low = middle + 1;
+        else high = middle;
+    }
+    return low;
+}

@@ -1,0 +1,1 @@
+"""Chooses a back end, cuts work into blocks and runs them."""

@@ -1,0 +1,44 @@
+"""The choice of back end."""
+
+from dataclasses import dataclass
+from functools import cache
+
+from gepgpu.cuda import probe
+from gepgpu.engine.kernels import Kernels
+from gepgpu.errors import BackendError, check_choice
+
+BACKENDS = ("auto", "gpu", "cpu")
+
+
+@dataclass(frozen=True)
+class Gpu:
+    """Working kernels and the card's description, or else the cause and its fix."""
+
+    kernels: Kernels | None
+    finding: str
+    fix: str = ""
+
+
+@cache
+def find_gpu() -> Gpu:
+    try:
+        kernels = probe.open_gpu()
+    except Exception as error:  # CuPy, the driver and the compiler each raise their own
+        return Gpu(None, *probe.diagnose(probe.find_software(), error))
+    return Gpu(kernels, kernels.device.description())
+
+
+def choose_backend(backend: str) -> tuple[Kernels, str]:
+    """The kernels to use, and why."""
+    check_choice("--backend", backend, BACKENDS)
+    reason = "asked for"
+    if backend != "cpu":
+        gpu = find_gpu()
+        if gpu.kernels:
+            return gpu.kernels, f"{reason if backend == 'gpu' else 'found'} {gpu.finding}"
+        if backend == "gpu":
+            raise BackendError(f"--backend gpu: {gpu.finding}. {gpu.fix} Or use --backend cpu.")
+        reason = gpu.finding
+    from cpu_fallback.kernels import CpuKernels  # loads Numba
+
+    return CpuKernels(), reason

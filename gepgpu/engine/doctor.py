@@ -1,0 +1,39 @@
+"""What this machine can run."""
+
+import platform
+from dataclasses import dataclass
+from importlib import metadata
+
+from gepgpu.cuda.probe import find_software
+from gepgpu.engine.backend import find_gpu
+from gepgpu.engine.engine import available_cores
+from gepgpu.version import __version__
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """What was found, the back end that ``auto`` picks, and how to get the GPU if that is not it."""
+
+    found: dict[str, str]
+    backend: str
+    fix: str | None
+
+    def __str__(self) -> str:
+        lines = self.found | {"Back end": self.backend} | ({"Fix": self.fix} if self.fix else {})
+        return "\n".join(f"{name:<10}{text}" for name, text in lines.items())
+
+
+def doctor() -> Diagnosis:
+    """Look for the driver, CuPy and NVRTC, and run a known-answer job on the GPU."""
+    gpu, software = find_gpu(), find_software()
+    libraries = (f"{name} {metadata.version(name)}" for name in ("numpy", "numba", "pandas"))
+    found = {
+        "gepgpu": __version__,
+        "Python": f"{platform.python_version()}, {', '.join(libraries)}",
+        "CPU": f"{platform.machine()}, {available_cores()} cores",
+        "Driver": "runs CUDA {}.{}".format(*software.driver) if software.driver else "not found",
+        "CuPy": ", ".join(map(" ".join, software.cupy.items())) or "not installed",
+        "NVRTC": "{}.{}".format(*software.nvrtc) if software.nvrtc else "not found",
+        "GPU": f"{gpu.finding}; test job passed" if gpu.kernels else f"not usable: {gpu.finding}",
+    }
+    return Diagnosis(found, "gpu" if gpu.kernels else "cpu", gpu.fix or None)

@@ -1,0 +1,88 @@
+"""The protocol between analyses and back ends: NumPy arrays in, reduced NumPy arrays out.
+
+Matrices are C-contiguous float64, (rows, samples), with NaN for a missing value. What ``upload``
+returns is opaque, and only for the back end that made it.
+"""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+from cpu_fallback.contract import (
+    Combinations,
+    Contest,
+    Counts,
+    Floats,
+    Hits,
+    Indices,
+    Pool,
+    RiskSets,
+    Screen,
+    Tally,
+)
+
+
+class Kernels(Protocol):
+    """Every method may be called from several threads at once.
+
+    Attributes:
+        name: "cpu" or "gpu", for provenance only.
+        max_threads: more host threads than this gain nothing.
+        block_bytes: the largest block worth making.
+        block_work: the sample visits that keep a block to about a second or less.
+    """
+
+    name: str
+    max_threads: int
+    block_bytes: int
+    block_work: int
+
+    def upload(self, values: Floats) -> Any:
+        """Put rows where the kernels run, for the Cox and paired methods."""
+
+    def upload_for_product(self, values: Floats) -> Any:
+        """The same, for the product methods."""
+
+    def cox_fit(self, rows: Any, risk_sets: RiskSets) -> Floats:
+        """Fit each row alone. Returns (N_FIELDS, rows)."""
+
+    def cox_maxima(
+        self, rows: Any, risk_sets: RiskSets, permutations: Indices, field: int
+    ) -> Floats:
+        """The largest LR, WALD or SCORE over rows with a result, or 0, under each permutation.
+
+        ``permutations`` is (B, patients): position i takes column ``order[permutation[i]]``.
+        """
+
+    def cox_fit_sums(self, pool: Pool, members: Indices, weights: Floats) -> Floats:
+        """Fit the sum of each set of ``members`` (sets, size). Returns (N_FIELDS, sets)."""
+
+    def cox_tally(
+        self, pools: Sequence[Pool], sets: Indices | Combinations, weights: Floats, contest: Contest
+    ) -> Tally:
+        """Fit the sum of each set in every cohort, and reduce the fits."""
+
+    def paired_r(self, x: Any, y: Any, ranked: bool) -> tuple[Floats, Indices]:
+        """r of each row of x with the same row of y, and its number of complete samples.
+
+        r is NaN for a constant side or under three samples. ``ranked`` says that the rows hold
+        midranks, to be taken again where a pair loses samples.
+        """
+
+    def paired_counts(
+        self, x: Any, y: Any, ranked: bool, permutations: Indices, thresholds: Floats
+    ) -> Counts:
+        """Permute the samples of x, and count each r at the highest threshold that it reaches.
+
+        ``permutations`` is (B, samples), and ``thresholds`` ascend.
+        """
+
+    def product_hits(self, x: Any, y: Any, screen: Screen) -> Hits:
+        """The pairs of a row of x and a row of y that pass the screen."""
+
+    def product_counts(
+        self, x: Any, y: Any, screen: Screen, permutations: Indices, copies: Indices
+    ) -> Counts:
+        """Permute the samples of x, and count each hit at the highest threshold that it reaches.
+
+        A hit on row j of y counts ``copies[j]`` times.
+        """

@@ -1,0 +1,43 @@
+"""Errors that are the user's to fix, and the checks of options that raise them."""
+
+from collections.abc import Collection, Iterable
+from numbers import Integral, Real
+
+
+class GepgpuError(Exception):
+    """The message names the cause and the fix. The command line prints it and exits 2."""
+
+
+class InputError(GepgpuError, ValueError):
+    """A file, table or option cannot be used."""
+
+
+class BackendError(GepgpuError, RuntimeError):
+    """The GPU was asked for, and cannot be used."""
+
+
+def examples(items: Iterable[object], most: int = 5) -> str:
+    """Quote the first few items for a message.
+
+    >>> examples("abcd", 2)
+    "'a', 'b' and 2 more"
+    """
+    listed = list(items)
+    shown = ", ".join(repr(str(item)[:60]) for item in listed[:most])
+    return shown + (f" and {len(listed) - most:,} more" if len(listed) > most else "")
+
+
+def check_choice(flag: str, value: object, choices: Collection[str]) -> None:
+    if value not in choices:
+        raise InputError(f"{flag} must be one of {', '.join(choices)}, not {value!r}.")
+
+
+def check_count(flag: str, value: object, low: int, high: int | None = None) -> None:
+    if not isinstance(value, Integral) or int(value) < low or (high and int(value) > high):
+        span = f"from {low:,} to {high:,}" if high else f"of at least {low:,}"
+        raise InputError(f"{flag} must be a whole number {span}, not {value!r}.")
+
+
+def check_fraction(flag: str, value: object) -> None:
+    if not isinstance(value, Real) or not 0 < float(value) <= 1:
+        raise InputError(f"{flag} must be above 0 and at most 1, not {value!r}.")
