@@ -1,0 +1,170 @@
+"""A command for each analysis. Its flags are the function's keywords."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperCommand
+
+from gepgpu.cli.options import (
+    ANALYSIS,
+    INPUT,
+    Backend,
+    Clinical,
+    Event,
+    EventValue,
+    Expression,
+    MemoryLimit,
+    Out,
+    Seed,
+    Threads,
+    Ties,
+    Time,
+    Transform,
+    option,
+)
+from gepgpu.cohort import Cohort
+from gepgpu.copy_number.correlate import correlate
+from gepgpu.errors import InputError
+from gepgpu.result import REPORT, Result
+from gepgpu.survival.challenge import challenge
+from gepgpu.survival.scan import scan
+
+ALL_PAIRS = "All pairs"
+
+
+def scan_command(
+    *,
+    expression: Expression,
+    clinical: Clinical,
+    time: Time = "time",
+    event: Event = "event",
+    event_value: EventValue = None,
+    transform: Transform = None,
+    ties: Ties = "efron",
+    test: Annotated[
+        str, option(ANALYSIS, "lr, wald or score. It ranks, and feeds q.", "NAME")
+    ] = "lr",
+    permutations: Annotated[int, option(ANALYSIS, "Permuted scans, for family-wise p.", "N")] = 0,
+    out: Out,
+    seed: Seed = 0,
+    backend: Backend = "auto",
+    threads: Threads = None,
+    memory_limit: MemoryLimit = None,
+) -> None:
+    """Find prognostic genes: a Cox model for every feature."""
+    _run(scan, **locals())
+
+
+def challenge_command(
+    *,
+    expression: Expression,
+    clinical: Clinical,
+    signature: Annotated[
+        str, option(INPUT, "A feature a line, with an optional weight; or A,B,C.", "FILE")
+    ],
+    pool: Annotated[
+        str | None, option(INPUT, "What rivals are made of. By default, every feature.", "FILE")
+    ] = None,
+    validate: Annotated[
+        list[str] | None,
+        option(INPUT, "A cohort to follow the winners through. Repeatable.", "EXPR CLINICAL"),
+    ] = None,
+    time: Time = "time",
+    event: Event = "event",
+    event_value: EventValue = None,
+    transform: Transform = None,
+    draws: Annotated[
+        int | None, option(ANALYSIS, "Random rivals of each size. By default, 100,000.", "N")
+    ] = None,
+    exhaustive: Annotated[
+        bool, option(ANALYSIS, "Score every combination.", None, "--exhaustive")
+    ] = False,
+    sizes: Annotated[
+        str | None, option(ANALYSIS, "Such as 1-10. By default, the signature's size.", "SIZES")
+    ] = None,
+    formula: Annotated[
+        str | None,
+        option(
+            ANALYSIS, "mean-difference, signed-mean or weighted. Else from the weights.", "NAME"
+        ),
+    ] = None,
+    chosen_here: Annotated[
+        bool, option(ANALYSIS, "The signature was chosen in this cohort.", None, "--chosen-here")
+    ] = False,
+    top: Annotated[int, option(ANALYSIS, "How many of the best rivals to list.", "N")] = 100,
+    ties: Ties = "efron",
+    out: Out,
+    seed: Seed = 0,
+    backend: Backend = "auto",
+    threads: Threads = None,
+    memory_limit: MemoryLimit = None,
+) -> None:
+    """Rank a signature against random ones, or against all of them."""
+    flags, files = locals().copy(), validate or []
+    _run(challenge, **flags | {"validate": list(zip(files[::2], files[1::2], strict=True))})
+
+
+def correlate_command(
+    *,
+    expression: Expression,
+    copy_number: Annotated[Path, option(INPUT, "Loci x samples, or a SEG file.", "FILE")],
+    genes: Annotated[
+        Path | None, option(INPUT, "Each gene's chromosome, start and end, or cytoband.", "FILE")
+    ] = None,
+    loci: Annotated[Path | None, option(INPUT, "The same for each locus.", "FILE")] = None,
+    genome: Annotated[str | None, option(INPUT, "hg18, hg19 or hg38.", "BUILD")] = None,
+    clinical: Annotated[Path | None, option(INPUT, "Use only these samples.", "FILE")] = None,
+    samples_in: Annotated[
+        str | None, option(INPUT, "columns or rows, where the ids cannot tell.", "AXIS")
+    ] = None,
+    transform: Transform = None,
+    clip: Annotated[float | None, option(INPUT, "Limit copy number to +-X.", "X")] = None,
+    max_distance: Annotated[
+        int, option(ANALYSIS, "The furthest that a gene's nearest locus may be.", "BASES")
+    ] = 10_000_000,
+    method: Annotated[str, option(ANALYSIS, "pearson or spearman.", "NAME")] = "pearson",
+    permutations: Annotated[int, option(ANALYSIS, "Of the samples, for the FDR.", "N")] = 1000,
+    fdr: Annotated[float, option(ANALYSIS, "The FDR that sets the cutoff.", "X")] = 0.05,
+    cutoff: Annotated[float | None, option(ANALYSIS, "A fixed cutoff on r instead.", "R")] = None,
+    all_pairs: Annotated[
+        bool, option(ALL_PAIRS, "Also every gene against every locus.", None, "--all-pairs")
+    ] = False,
+    min_r: Annotated[float, option(ALL_PAIRS, "The smallest absolute r of a hit.", "R")] = 0.5,
+    pair_permutations: Annotated[
+        int | None, option(ALL_PAIRS, "For the FDR of the hits. By default, 20.", "N")
+    ] = None,
+    out: Out,
+    seed: Seed = 0,
+    backend: Backend = "auto",
+    threads: Threads = None,
+    memory_limit: MemoryLimit = None,
+) -> None:
+    """Find the genes whose expression follows DNA copy number."""
+    _run(correlate, **locals())
+
+
+class TwoFilesToValidate(TyperCommand):
+    """Typer has no repeatable option of two values, so ``--validate A B`` becomes two of one."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        rest, spread = list(args), []
+        while rest:
+            flag, _, value = rest[0].partition("=")
+            if flag != "--validate":
+                spread.append(rest.pop(0))
+                continue
+            rest[:1] = [value] if value else []
+            files, rest = rest[:2], rest[2:]
+            if len(files) < 2 or any(file.startswith("--") for file in files):
+                raise InputError("--validate takes two files: the expression, then the clinical.")
+            spread += [f"--validate={file}" for file in files]
+        return super().parse_args(ctx, spread)
+
+
+def _run(
+    analysis: Callable[..., Result], *, expression: Path, clinical: Path | None, **options: Any
+) -> None:
+    typer.echo(analysis(Cohort(expression, clinical), **options))
+    typer.echo(f"Report: {options['out'] / REPORT}")

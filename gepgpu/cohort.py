@@ -1,0 +1,116 @@
+"""An expression matrix and a clinical table, joined by sample id and validated once."""
+
+from dataclasses import dataclass, field
+
+import pandas as pd
+
+from gepgpu.errors import InputError, examples
+from gepgpu.io.source import File, Source
+from gepgpu.io.table import Table, load_table
+from gepgpu.matrix import Matrix, load_matrix
+
+MIN_SAMPLES = 3
+MIN_MATCH = 0.1  # of the smaller side; below it, the ids are taken to be spelt differently
+GOOD_MATCH = 0.5  # below it, ids from both sides are shown
+
+
+@dataclass
+class Account:
+    """What happened to the inputs, for the summary: samples dropped by reason, and remarks."""
+
+    dropped: dict[str, list[str]] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def drop(self, reason: str, samples: pd.Index) -> None:
+        if len(samples):
+            self.dropped.setdefault(reason, []).extend(samples)
+
+    def include(self, other: "Account", prefix: str = "") -> None:
+        for reason, samples in other.dropped.items():
+            self.drop(prefix + reason, pd.Index(samples))
+        self.notes += [prefix + note for note in other.notes]
+
+
+class Cohort:
+    """Expression and, optionally, clinical data for the same samples.
+
+    Args:
+        expression: features x samples, as a DataFrame or a TSV, CSV or Parquet file. A transposed
+            matrix is recognised by its sample ids. A float DataFrame may be used in place, so do
+            not change it while the cohort is in use.
+        clinical: samples x columns, in the same forms. Only samples in both tables are kept.
+    """
+
+    def __init__(
+        self, expression: pd.DataFrame | File, clinical: pd.DataFrame | File | None = None
+    ) -> None:
+        self.matrix = load_matrix(expression, "expression")
+        self.clinical: Table | None = None
+        self.account = Account()
+        if clinical is not None:
+            self._join(load_table(clinical, "clinical"))
+
+    @property
+    def samples(self) -> pd.Index:
+        return self.matrix.samples
+
+    @property
+    def features(self) -> pd.Index:
+        return self.matrix.features
+
+    def __repr__(self) -> str:
+        return f"Cohort({len(self.features):,} features x {len(self.samples):,} samples)"
+
+    def _join(self, clinical: Table) -> None:
+        least = GOOD_MATCH * min(len(self.samples), len(self.features), len(clinical.lines))
+        ids = clinical.ids(clinical.best_id_column(self.samples.append(self.features), least=least))
+        matrix = oriented(self.matrix, ids, self.account)
+        named = ids != ""
+        shared = join(matrix.samples, matrix.source, ids[named], clinical.source, self.account)
+        self.matrix = matrix.select(shared)
+        self.clinical = clinical.take(named.nonzero()[0][ids[named].get_indexer(shared)])
+
+
+def overlap(a: pd.Index, b: pd.Index) -> int:
+    return len(set(a.tolist()).intersection(b.tolist()))
+
+
+def oriented(matrix: Matrix, samples: pd.Index, account: Account) -> Matrix:
+    """The matrix, transposed if these samples are in its rows."""
+    in_columns = overlap(samples, matrix.samples)
+    if in_columns >= GOOD_MATCH * len(matrix.samples):
+        return matrix
+    if overlap(samples, matrix.features) <= in_columns:
+        return matrix
+    account.notes.append(
+        f"Samples were found in the rows of {matrix.source}, so it was transposed."
+    )
+    return matrix.transposed()
+
+
+def join(
+    left: pd.Index, left_source: Source, right: pd.Index, right_source: Source, account: Account
+) -> pd.Index:
+    """The samples on both sides, in the order of the left."""
+    for ids, source in (left, left_source), (right, right_source):
+        if ids.has_duplicates and overlap(left, right):
+            raise InputError(
+                f"{source} has duplicate sample ids: {examples(ids[ids.duplicated()].unique())}. "
+                "Keep one of each, or give them different ids."
+            )
+    shared = left[left.isin(right)]
+    only_left, only_right = left[~left.isin(right)], right[~right.isin(left)]
+    smaller = min(len(left), len(right))
+    few = (
+        f"Only {len(shared)} sample ids match. {left_source} has "
+        f"{examples(only_left if len(only_left) else left)}; {right_source} has "
+        f"{examples(only_right if len(only_right) else right)}."
+    )
+    if len(shared) < max(MIN_SAMPLES, MIN_MATCH * smaller):
+        fix = "Spell them alike in both" if len(shared) < smaller else "Add samples"
+        raise InputError(f"{few} {fix}: an analysis needs at least {MIN_SAMPLES}.")
+    if len(shared) < GOOD_MATCH * smaller:
+        account.notes.append(few)
+    account.drop(f"not in {right_source}", only_left)
+    account.drop(f"not in {left_source}", only_right)
+    return shared

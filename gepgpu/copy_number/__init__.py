@@ -1,0 +1,1 @@
+"""Analyses of expression against DNA copy number."""

@@ -1,0 +1,63 @@
+"""What the paired and the all-pairs correlations share: rows to correlate, p and FDR."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from cpu_fallback.contract import Counts, Floats
+from gepgpu.matrix import Matrix
+
+METHODS = ("pearson", "spearman")
+
+
+@dataclass(frozen=True)
+class Method:
+    """How to correlate the rows of two matrices.
+
+    Attributes:
+        spearman: correlate midranks.
+        ranked: ranks must be taken again for each pair, because values are missing.
+        min_samples: a pair with fewer complete samples has no result. With so few, chance alone
+            would clear a cutoff made for the whole cohort.
+    """
+
+    spearman: bool
+    ranked: bool
+    min_samples: int
+
+    @classmethod
+    def named(cls, name: str, x: Matrix, y: Matrix) -> "Method":
+        spearman, complete = name == "spearman", x.extent.complete and y.extent.complete
+        return cls(spearman, spearman and not complete, min(max(len(x.samples) // 2, 3), 10))
+
+    def rows(self, matrix: Matrix, which: range | Counts) -> Floats:
+        values = matrix.rows(which)
+        if self.spearman:
+            values = np.ascontiguousarray(pd.DataFrame(values).rank(axis=1).to_numpy())
+            values.flags.writeable = False
+        return values
+
+
+def correlation_p(r: Floats, n: NDArray[np.integer[Any]]) -> Floats:
+    """Two-sided, from Student's t with n - 2 degrees of freedom."""
+    from scipy.special import betainc
+
+    return np.asarray(betainc((n - 2) / 2, 0.5, (1 - r) * (1 + r)))
+
+
+def reaching(counts: Counts) -> Counts:
+    """From counts at each highest threshold reached, to counts that reach each threshold."""
+    return np.cumsum(counts[::-1])[::-1]
+
+
+def fdr_table(
+    cutoffs: Floats, observed: Counts, permuted: Counts, permutations: int
+) -> pd.DataFrame:
+    """FDR(c): the mean permuted count at or above c, over the observed count."""
+    expected = permuted / permutations if permutations else np.full(len(cutoffs), np.nan)
+    fdr = np.minimum(expected / np.where(observed > 0, observed, np.nan), 1)
+    columns = {"observed": observed, "permuted": expected, "fdr": fdr}
+    return pd.DataFrame(columns, index=pd.Index(cutoffs, name="cutoff"))

@@ -1,0 +1,201 @@
+"""Joins expression to copy number by sample, and gives each gene its own locus."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from cpu_fallback.contract import Counts
+from gepgpu.cohort import GOOD_MATCH, Cohort, join, oriented, overlap
+from gepgpu.copy_number.segments import Segments
+from gepgpu.errors import InputError, check_choice, check_count, examples
+from gepgpu.genome.builds import BUILDS
+from gepgpu.genome.positions import by_cytoband, midpoints, nearest, positions_of, unplaced
+from gepgpu.io.seg import is_seg
+from gepgpu.io.source import File
+from gepgpu.io.table import Table, load_table, simplified
+from gepgpu.matrix import Matrix, load_matrix
+from gepgpu.run import Run
+
+NO_LOCUS = -1
+MANY_SAMPLES = 5000  # more columns than this, and than rows, are more likely genes
+SAMPLE_LABELS = {"sample", "samples", "sampleid", "patient", "patientid", "barcode"}
+FEATURE_LABELS = {"feature", "gene", "geneid", "symbol", "probe", "probeset", "locus"}
+
+
+@dataclass(frozen=True)
+class PairingOptions:
+    copy_number: pd.DataFrame | File
+    genes: pd.DataFrame | File | None
+    loci: pd.DataFrame | File | None
+    genome: str | None
+    max_distance: int
+    samples_in: str | None
+
+
+@dataclass(frozen=True)
+class Pairing:
+    """Two matrices over the same samples.
+
+    Attributes:
+        own: for each gene, its row of ``copy_number``, or NO_LOCUS.
+        matched_by: how many genes found their locus in each way.
+    """
+
+    expression: Matrix
+    copy_number: Matrix
+    genes: pd.DataFrame
+    loci: pd.DataFrame
+    own: Counts
+    matched_by: dict[str, int]
+
+
+def pair(cohort: Cohort, options: PairingOptions, run: Run) -> Pairing:
+    if options.genome is not None:
+        check_choice("--genome", options.genome, BUILDS)
+    if options.samples_in is not None:
+        check_choice("--samples-in", options.samples_in, ("columns", "rows"))
+    check_count("--max-distance", options.max_distance, 0)
+    genes, loci = _table(options.genes, "genes", run), _table(options.loci, "loci", run)
+    if not is_seg(options.copy_number):
+        return _pair_matrices(cohort, genes, loci, options, run)
+    if genes is None or loci is not None:
+        raise InputError("Segments need --genes, the position of each gene, and take no --loci.")
+    table = load_table(options.copy_number, "copy number")
+    run.inputs["copy_number"] = table.source
+    segments = Segments.read(table, options.genome)
+    expression = cohort.matrix
+    if cohort.clinical is None:
+        expression = oriented(expression, segments.samples, run.account)
+    samples = join(
+        expression.samples, expression.source, segments.samples, table.source, run.account
+    )
+    positions = positions_of(expression.features, genes, options.genome)
+    _check_units([by_cytoband(genes), False], options.genome, run)
+    copy_number, spans, own = segments.at(positions, samples, run.account)
+    matched = {"segment": int((own != NO_LOCUS).sum())}
+    return Pairing(expression.select(samples), copy_number, positions, spans, own, matched)
+
+
+def _pair_matrices(
+    cohort: Cohort, genes: Table | None, loci: Table | None, options: PairingOptions, run: Run
+) -> Pairing:
+    expression, copy_number = cohort.matrix, load_matrix(options.copy_number, "copy number")
+    run.inputs["copy_number"] = copy_number.source
+    if cohort.clinical is None and _samples_in_rows(expression, copy_number, genes, options):
+        run.note(f"Samples were found in the rows of {expression.source}, so it was transposed.")
+        expression = expression.transposed()
+    copy_number = oriented(copy_number, expression.samples, run.account)
+    samples = join(
+        expression.samples, expression.source, copy_number.samples, copy_number.source, run.account
+    )
+    gene_positions, locus_positions = (
+        positions_of(matrix.features, table, options.genome)
+        if table
+        else unplaced(len(matrix.features))
+        for matrix, table in ((expression, genes), (copy_number, loci))
+    )
+    named = own = _by_name(expression.features, copy_number.features, run)
+    if genes and loci:
+        named = _plausible(named, gene_positions, locus_positions, run)
+        near = _by_position(gene_positions, locus_positions, options.max_distance)
+        own = np.where(named != NO_LOCUS, named, near)
+        if (own != named).any():
+            _check_units([by_cytoband(genes), by_cytoband(loci)], options.genome, run)
+    # For the figures, a gene and its namesake locus lend each other a position.
+    has = np.flatnonzero(named != NO_LOCUS)
+    if genes and not loci:
+        locus_positions = gene_positions.iloc[has].groupby(named[has]).first()
+        locus_positions = locus_positions.combine_first(unplaced(len(copy_number.features)))
+    elif loci and not genes:
+        gene_positions = (
+            locus_positions.iloc[named[has]].set_axis(has).combine_first(gene_positions)
+        )
+    matched = {"name": len(has), "position": int((own != named).sum())}
+    both = expression.select(samples), copy_number.select(samples)
+    return Pairing(*both, gene_positions, locus_positions, own, matched)
+
+
+def _table(given: pd.DataFrame | File | None, role: str, run: Run) -> Table | None:
+    if given is None:
+        return None
+    table = load_table(given, role)
+    run.inputs[role] = table.source
+    return table
+
+
+def _samples_in_rows(
+    expression: Matrix, copy_number: Matrix, genes: Table | None, options: PairingOptions
+) -> bool:
+    """Decide for the expression matrix. Ids alone cannot, where the two share both axes."""
+    if options.samples_in is not None:
+        return options.samples_in == "rows"
+    columns, rows = expression.samples, expression.features
+    if genes is not None:
+        listed = genes.ids(genes.best_id_column(columns.append(rows), least=1))
+        return overlap(listed, columns) / len(columns) > overlap(listed, rows) / len(rows)
+    others = copy_number.samples.append(copy_number.features)
+    in_columns, in_rows = overlap(columns, others), overlap(rows, others)
+    if in_rows < GOOD_MATCH * min(len(rows), len(copy_number.samples), len(copy_number.features)):
+        return False
+    if not in_columns:
+        return True
+    label, other_label = simplified(rows.name), simplified(copy_number.features.name)
+    if len(columns) <= len(rows) or label in FEATURE_LABELS:
+        return False
+    if overlap(rows, copy_number.samples) > overlap(rows, copy_number.features):
+        # Just one of the two is transposed.
+        if label in SAMPLE_LABELS or other_label in FEATURE_LABELS or len(columns) > MANY_SAMPLES:
+            return True
+    elif label not in SAMPLE_LABELS and len(columns) <= MANY_SAMPLES:
+        return False
+    raise InputError(
+        f"{expression.source} has {len(rows):,} rows ({examples(rows, 2)}) and "
+        f"{len(columns):,} columns ({examples(columns, 2)}), and copy number shares both. "
+        "Say where the samples are with --samples-in rows or --samples-in columns."
+    )
+
+
+def _by_name(genes: pd.Index, loci: pd.Index, run: Run) -> Counts:
+    if genes.equals(loci):
+        return np.arange(len(genes))
+    repeated = loci.duplicated(keep=False)
+    if len(unclear := genes[genes.isin(loci[repeated])].unique()):
+        run.note(f"Not matched by name, since several loci have it: {examples(unclear)}.")
+    rows = np.append(np.flatnonzero(~repeated), NO_LOCUS)
+    return np.asarray(rows[loci[~repeated].get_indexer(genes)])
+
+
+def _plausible(named: Counts, genes: pd.DataFrame, loci: pd.DataFrame, run: Run) -> Counts:
+    """Shared names, unless positions show them to be a coincidence, as row numbers are."""
+    here, there = genes[named != NO_LOCUS], loci.iloc[named[named != NO_LOCUS]]
+    names = here.chromosome.to_numpy(), there.chromosome.to_numpy()
+    placed = (names[0] != "") & (names[1] != "")
+    close = (names[0] == names[1]) & (np.abs(midpoints(here) - midpoints(there)) < 2e7)
+    if close[placed].sum() >= 0.9 * placed.sum():
+        return named
+    run.note("Genes and loci that share an id lie apart, so all were matched by position.")
+    return np.full(len(named), NO_LOCUS)
+
+
+def _by_position(genes: pd.DataFrame, loci: pd.DataFrame, max_distance: int) -> Counts:
+    own = np.full(len(genes), NO_LOCUS)
+    on_chromosome = loci.groupby("chromosome").indices
+    for name, rows in genes.groupby("chromosome").indices.items():
+        if name and name in on_chromosome:
+            here, there = genes.iloc[rows], loci.iloc[on_chromosome[name]]
+            starts, ends = there.start.to_numpy(), there.end.to_numpy()
+            best = nearest(midpoints(here), starts, ends)
+            gap = np.maximum(starts[best] - here.end, here.start - ends[best])
+            own[rows] = np.where(gap <= max_distance, on_chromosome[name][best], NO_LOCUS)
+    return own
+
+
+def _check_units(cytobands: list[bool], genome: str | None, run: Run) -> None:
+    if any(cytobands) and not all(cytobands) and genome is None:
+        raise InputError(
+            "Cytobands can be matched to positions only in a known build. "
+            f"Give --genome, one of {', '.join(BUILDS)}."
+        )
+    if any(cytobands):
+        run.note("Positions given as cytobands were matched at the middle of the band.")

@@ -1,0 +1,1 @@
+"""The demo, and the real data that it runs on."""

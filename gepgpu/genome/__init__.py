@@ -1,0 +1,1 @@
+"""Chromosomes, cytobands and positions."""

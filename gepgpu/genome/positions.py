@@ -1,0 +1,138 @@
+"""Where genes and loci lie. Positions are a DataFrame of chromosome ("" if unknown), start, end."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from cpu_fallback.contract import Counts, Floats
+from gepgpu.errors import InputError, examples
+from gepgpu.genome.builds import HUMAN, band_span, chromosome_lengths, chromosome_name
+from gepgpu.io.seg import CHROMOSOME, END, START
+from gepgpu.io.table import Table
+
+POSITION = ("position", "pos", "bp")
+CYTOBAND = ("cytoband", "band", "map", "maplocation", "chromosomallocation", "cytogeneticlocation")
+
+
+def unplaced(count: int) -> pd.DataFrame:
+    return pd.DataFrame({"chromosome": [""] * count, "start": np.nan, "end": np.nan})
+
+
+def midpoints(positions: pd.DataFrame) -> Floats:
+    return np.asarray((positions.start + positions.end) / 2, np.float64)
+
+
+def by_cytoband(table: Table) -> bool:
+    return table.find(*CHROMOSOME) is None or table.find(*START, *POSITION) is None
+
+
+def positions_of(ids: pd.Index, table: Table, build: str | None) -> pd.DataFrame:
+    """A row for each id. One that the table lacks, or puts on two chromosomes, is unplaced."""
+    column = table.best_id_column(ids, least=1)
+    listed = table.ids(column)
+    if not listed.isin(ids).any():
+        raise InputError(
+            f"No id in {table.source} is in its matrix. It has {examples(listed)}; "
+            f"the matrix has {examples(ids)}. Spell them alike in both."
+        )
+    positions = _from_bands(table, build) if by_cytoband(table) else _from_columns(table, build)
+    if listed.equals(ids):
+        return positions
+    groups = positions.set_axis(listed)[positions.chromosome.to_numpy() != ""].groupby(level=0)
+    spans = groups.agg({"chromosome": "first", "start": "min", "end": "max"})
+    spans = spans[groups.chromosome.nunique() == 1].reindex(ids)
+    return spans.fillna({"chromosome": ""}).reset_index(drop=True)
+
+
+def coordinates(table: Table, columns: list[int], build: str | None) -> pd.DataFrame:
+    """Positions from the columns for chromosome, start and end."""
+    spelt = pd.Series(table.text(columns[0]), dtype=object)
+    names = spelt.map({text: chromosome_name(text) for text in spelt.unique()})
+    a, b = table.numbers(columns[1]), table.numbers(columns[2])
+    for column, values in zip(columns[1:], (a, b), strict=True):
+        table.refuse(values < 0, column, "is negative. Give positions without the strand's sign.")
+    start, end = np.fmin(a, b), np.fmax(a, b)
+    if build is not None:
+        table.refuse(
+            end > names.map(chromosome_lengths(build)).to_numpy(np.float64) + 1,
+            columns[2],
+            f"is past the end of its chromosome in {build}. Give the right --genome, or none.",
+        )
+    return pd.DataFrame({"chromosome": names.where(start == start, ""), "start": start, "end": end})
+
+
+def _from_columns(table: Table, build: str | None) -> pd.DataFrame:
+    chromosome, start = table.find(*CHROMOSOME), table.find(*START, *POSITION)
+    assert chromosome is not None
+    assert start is not None
+    end = table.find(*END)
+    return coordinates(table, [chromosome, start, start if end is None else end], build)
+
+
+def _from_bands(table: Table, build: str | None) -> pd.DataFrame:
+    column = table.find(*CYTOBAND)
+    if column is None:
+        raise InputError(
+            f"{table.source} has no positions. It needs columns chromosome, start and end, or a "
+            f"column cytoband; it has {examples(table.frame.columns, 20)}."
+        )
+    bands, chromosome = table.text(column), table.find(*CHROMOSOME)
+    if chromosome is not None:  # Ensembl writes "q12", with the chromosome apart
+        pairs = zip(table.text(chromosome), bands, strict=True)
+        bands = [name + band if band[:1] in "pq" else band for name, band in pairs]
+    spans = {band: band_span(band, build or "hg38") for band in set(bands)}
+    if not any(spans.values()):
+        raise InputError(f"{table.place(0, column)}: {bands[0]!r} is not a cytoband like 17q12.")
+    rows = [spans[band] or ("", np.nan, np.nan) for band in bands]
+    return pd.DataFrame(rows, columns=["chromosome", "start", "end"])
+
+
+def nearest(points: Floats, starts: Floats, ends: Floats) -> Counts:
+    """The interval closest to each point; of several that hold it, the one best centred on it."""
+    by_start, by_middle = (
+        np.argsort(starts, kind="stable"),
+        np.argsort(starts + ends, kind="stable"),
+    )
+    middles, last = (starts + ends) / 2, len(starts) - 1
+    reach = np.maximum.accumulate(ends[by_start])
+    furthest = by_start[np.searchsorted(reach, reach)]  # the interval that reaches furthest so far
+    after = np.searchsorted(starts[by_start], points, side="right")
+    middle = np.searchsorted(middles[by_middle], points)
+    before = np.maximum(after - 1, 0)
+    candidates = np.stack(
+        [
+            by_middle[np.maximum(middle - 1, 0)],
+            by_middle[np.minimum(middle, last)],
+            by_start[before],
+            furthest[before],
+            by_start[np.minimum(after, last)],
+        ]
+    )
+    gaps = np.maximum(np.maximum(starts[candidates] - points, points - ends[candidates]), 0)
+    best = np.lexsort((np.abs(middles[candidates] - points), gaps), axis=0)[0]
+    return candidates[best, np.arange(len(points))]
+
+
+@dataclass(frozen=True)
+class GenomeAxis:
+    """Chromosomes end to end, for figures. ``edges`` runs from 0 to 1."""
+
+    names: list[str]
+    edges: Floats
+    bases: float
+
+    @classmethod
+    def spanning(cls, positions: pd.DataFrame, build: str | None) -> "GenomeAxis | None":
+        ends = positions[positions.chromosome != ""].groupby("chromosome").end.max()
+        names = [name for name in HUMAN if name in ends.index] or sorted(ends.index)
+        if not names:
+            return None
+        known = chromosome_lengths(build) if build else {}
+        edges = np.cumsum([0.0, *(known.get(name, ends[name] + 1) for name in names)])
+        return cls(names, edges / edges[-1], edges[-1])
+
+    def place(self, positions: pd.DataFrame) -> Floats:
+        """From 0 to 1, or NaN."""
+        offsets = positions.chromosome.map(dict(zip(self.names, self.edges, strict=False)))
+        return np.asarray(offsets.to_numpy(np.float64) + midpoints(positions) / self.bases)

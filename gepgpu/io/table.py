@@ -1,0 +1,144 @@
+"""Small tables of mixed columns: clinical data, positions and segments."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import xxhash
+
+from cpu_fallback.contract import Counts, Floats
+from gepgpu.errors import InputError, examples
+from gepgpu.io.delimited import open_table
+from gepgpu.io.numbers import MISSING, NumberReader
+from gepgpu.io.parquet import is_parquet, read_parquet
+from gepgpu.io.source import File, Source, file_source
+
+ID_COLUMNS = {"id", "sample", "sampleid", "patient", "patientid", "barcode", "feature", "locus"}
+
+
+def as_ids(labels: Iterable[object]) -> pd.Index:
+    """Labels as text. One that pandas took for missing is most likely the id "NA"."""
+    index = pd.Index(labels, tupleize_cols=False)
+    if index.hasnans:
+        index = index.astype(object).fillna("NA")
+    return pd.Index([str(label).strip() for label in index.tolist()], dtype=object)
+
+
+def simplified(name: object) -> str:
+    """A column's name without case or punctuation, so that Seg.Mean is seg_mean."""
+    return re.sub(r"[\W_]+", "", str(name)).lower()
+
+
+@dataclass(frozen=True)
+class Table:
+    """Columns, with what a message needs to point at a cell.
+
+    Attributes:
+        frame: the ids are a column like any other. From a text file, every cell is text.
+        lines: each row's line in a text file, or else its position from 1.
+        separator: that of a text file, or else empty.
+    """
+
+    frame: pd.DataFrame
+    source: Source
+    lines: Counts
+    separator: str = ""
+
+    def take(self, rows: Counts) -> "Table":
+        return replace(self, frame=self.frame.iloc[rows], lines=self.lines[rows])
+
+    def find(self, *names: str) -> int | None:
+        """The position of the first of these columns that exists, in any letter case."""
+        columns = [str(column) for column in self.frame.columns]
+        for name in names:
+            found = [i for i, column in enumerate(columns) if column == name]
+            found = found or [i for i, c in enumerate(columns) if simplified(c) == simplified(name)]
+            if len(found) > 1:
+                raise InputError(f"{self.source} has two columns named {name!r}. Rename one.")
+            if found:
+                return found[0]
+        return None
+
+    def require(self, name: str, flag: str) -> int:
+        column = self.find(name)
+        if column is None:
+            raise InputError(
+                f"{self.source} has no column {name!r}. Name one with {flag}: "
+                f"it has {examples(self.frame.columns, 20)}."
+            )
+        return column
+
+    def best_id_column(self, ids: pd.Index, *, least: float) -> int:
+        """The column that holds these ids: the likeliest one with at least ``least`` of them.
+
+        Row numbers can match numeric ids by accident, and would then join by position. So a column
+        named as an id comes before an unnamed first one, and the others are a last resort.
+        """
+        known, names = set(ids.tolist()), list(map(simplified, self.frame.columns))
+        named = [i for i, name in enumerate(names) if name in ID_COLUMNS or (name and i == 0)]
+
+        @cache
+        def matches(column: int) -> int:
+            return len(known.intersection(self.ids(column).tolist()))
+
+        for candidates in named, [0], range(len(names)):
+            if candidates and matches(best := max(candidates, key=matches)) >= least:
+                return best
+        return max([*named, 0], key=matches)
+
+    def place(self, row: int, column: int) -> str:
+        unit = "line" if self.separator else "row"
+        return f"{self.source}, {unit} {self.lines[row]}, column {self.frame.columns[column]!r}"
+
+    def ids(self, column: int) -> pd.Index:
+        return as_ids(self.frame.iloc[:, column])
+
+    def text(self, column: int) -> list[str]:
+        """The cells, empty where missing."""
+        return ["" if cell.lower() in MISSING else cell for cell in self.ids(column)]
+
+    def numbers(self, column: int) -> Floats:
+        """The cells, NaN where missing. Infinity is refused."""
+        cells = self.frame.iloc[:, column]
+        numbers: Floats
+        if pd.api.types.is_numeric_dtype(cells):
+            numbers = cells.to_numpy(np.float64, na_value=np.nan)
+        else:
+            reader = NumberReader(self.separator)
+            numbers = reader.read(self.text(column), lambda row: self.place(row, column))
+        self.refuse(np.isinf(numbers), column, "is not finite. Correct it, or write NA.")
+        return numbers
+
+    def refuse(self, wrong: Iterable[object], column: int, problem: str) -> None:
+        """Stop at the first row that is wrong, if any is."""
+        for row in np.flatnonzero(np.asarray(wrong))[:1]:
+            cell = str(self.frame.iloc[row, column])[:60]
+            raise InputError(f"{self.place(row, column)}: {cell!r} {problem}")
+
+
+def load_table(table: pd.DataFrame | File, role: str) -> Table:
+    """From a DataFrame, whose index becomes the first column, or from a file."""
+    if isinstance(table, pd.DataFrame):
+        digest = xxhash.xxh3_128_hexdigest(table.to_csv().encode())
+        return _from_frame(table, Source(f"the {role} table", f"xxh3:{digest}"))
+    source = file_source(table)
+    if is_parquet(table):
+        return _from_frame(read_parquet(table), source)
+    with open_table(table) as text:
+        rows = list(text.rows)
+    frame = pd.DataFrame([cells for _, cells in rows], columns=text.header, dtype=object)
+    return Table(frame, source, np.array([line for line, _ in rows]), text.separator)
+
+
+def _from_frame(frame: pd.DataFrame, source: Source) -> Table:
+    if frame.empty:
+        raise InputError(f"{source} is empty.")
+    if frame.index.name in frame.columns:
+        frame = frame.rename_axis(None)
+    frame = frame.reset_index(
+        names=[name or "" for name in frame.index.names], allow_duplicates=True
+    )
+    return Table(frame, source, np.arange(1, len(frame) + 1))

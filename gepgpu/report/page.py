@@ -1,0 +1,128 @@
+"""The frame that every analysis fills: a finding, key numbers, figures, tables and provenance."""
+
+import base64
+import io
+import math
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from importlib.resources import files
+from numbers import Integral, Real
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# Distinguishable with any common colour blindness.
+RED, BLUE, GREY, INK = "#c8442b", "#2268a8", "#aab2bb", "#22282e"
+TOP_ROWS = 15
+
+_STYLE: dict[Any, Any] = {
+    "axes.edgecolor": "#6b747d",
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "font.size": 9.5,
+    "legend.fontsize": 9,
+    "legend.frameon": False,
+    "svg.hashsalt": "gepgpu",
+    "text.parse_math": False,  # a feature named $x$ is text
+}
+
+
+@dataclass(frozen=True)
+class Figure:
+    """``draw`` gets empty axes. It should rasterise a layer of thousands of points."""
+
+    title: str
+    caption: str
+    draw: Callable[["Axes"], None]
+    wide: bool = False
+    height: float = 3.7
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The first rows of a table. ``headings`` picks and names its columns, where they exist."""
+
+    title: str
+    table: pd.DataFrame
+    headings: Mapping[str, str]
+    file: str
+    most: int = TOP_ROWS
+
+
+@dataclass(frozen=True)
+class Page:
+    title: str
+    numbers: Mapping[str, object]
+    figures: Sequence[Figure]
+    tables: Sequence[Rows]
+    method: str
+
+
+def render(page: Page, summary: Mapping[str, Any]) -> str:
+    import jinja2
+
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
+    environment.filters |= {"cell": cell, "image": _image}
+    environment.tests["numeric"] = lambda column: column.dtype.kind in "iuf"
+    template = (files("gepgpu.report") / "page.html").read_text(encoding="utf-8")
+    return environment.from_string(template).render(page=page, summary=summary)
+
+
+def cell(value: object) -> str:
+    """A value as a reader wants it.
+
+    >>> [cell(value) for value in (12103013, 0.04535556, 6.817e-06, 1234.5, True, None)]
+    ['12,103,013', '0.0454', '6.8e-06', '1,234', 'yes', 'NA']
+    """
+    if isinstance(value, bool | np.bool_):
+        return "yes" if value else "no"
+    if isinstance(value, Integral):
+        return f"{int(value):,}"
+    if isinstance(value, Real) and not math.isnan(value):
+        number = float(value)
+        if 1000 <= abs(number) < 1e9:
+            return f"{number:,.0f}"
+        return f"{number:.1e}" if 0 < abs(number) < 1e-3 else f"{number:.3g}"
+    return value if isinstance(value, str) else "NA"
+
+
+def label_points(
+    axes: "Axes", x: Sequence[float], y: Sequence[float], names: Sequence[str]
+) -> None:
+    """Name the points in turn, and skip one whose name would cover another's or leave the axes."""
+    axes.figure.draw_without_rendering()  # type: ignore[union-attr]
+    frame, taken = axes.get_window_extent().padded(4), []
+    for point, name in zip(zip(x, y, strict=True), names, strict=True):
+        for shift, side in (4, "left"), (-4, "right"):
+            text = axes.annotate(
+                name[:24],
+                point,
+                (shift, 0),
+                textcoords="offset points",
+                ha=side,
+                va="center",
+                size=8,
+            )
+            box = text.get_window_extent()
+            if frame.x0 < box.x0 and box.x1 < frame.x1 and not box.count_overlaps(taken):
+                taken.append(box)
+                break
+            text.remove()
+
+
+def _image(figure: Figure) -> str:
+    from matplotlib import figure as canvas
+    from matplotlib import style
+
+    with style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # the tables still show the name
+        drawing = canvas.Figure((10.4 if figure.wide else 5.1, figure.height), layout="constrained")
+        figure.draw(drawing.subplots())
+        svg = io.BytesIO()
+        drawing.savefig(svg, format="svg", dpi=180, metadata={"Date": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()

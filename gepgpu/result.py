@@ -1,0 +1,85 @@
+"""What an analysis returns."""
+
+import json
+import shutil
+import weakref
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from gepgpu.errors import examples
+from gepgpu.io.output import publishing, scratch_folder, write_tsv
+from gepgpu.io.source import File
+from gepgpu.report.page import Page, render
+
+SUMMARY, REPORT = "summary.json", "report.html"
+
+
+class Spooled:
+    """A Parquet table too large for memory, in a temporary file that lasts as long as this does."""
+
+    def __init__(self, near: File | None) -> None:
+        folder = scratch_folder(near)
+        self.path = Path(folder.name, "table.parquet")
+        self.discard = weakref.finalize(self, folder.cleanup)
+
+    def link(self, destination: Path) -> None:
+        try:
+            destination.hardlink_to(self.path)
+        except OSError:  # another disk, or one without links
+            shutil.copyfile(self.path, destination)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Result:
+    """Tables and a summary, which ``save`` writes out with a report.
+
+    Attributes:
+        summary: the content of summary.json: headline results and provenance.
+        tables: each table by its file's name without ``.tsv``, indexed by its first column.
+    """
+
+    summary: dict[str, Any]
+    tables: dict[str, pd.DataFrame]
+    _page: Callable[[Mapping[str, Any], Mapping[str, pd.DataFrame]], Page]
+    _spooled: Mapping[str, Spooled]
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """The main table."""
+        return next(iter(self.tables.values()))
+
+    def read(self, name: str) -> pd.DataFrame:
+        """Load a table that was streamed to disk, such as "pairs"."""
+        if name not in self._spooled:
+            raise KeyError(f"this result streamed no table {name!r}")
+        return pd.read_parquet(self._spooled[name].path)
+
+    def html(self) -> str:
+        """The report, as one self-contained page."""
+        return render(self._page(self.summary, self.tables), self.summary)
+
+    def save(self, folder: File) -> None:
+        """Write the tables, summary.json and report.html in place of an earlier run's."""
+        with publishing(folder) as staging:
+            for name, table in self.tables.items():
+                write_tsv(table, staging / f"{name}.tsv")
+            for name, spooled in self._spooled.items():
+                spooled.link(staging / f"{name}.parquet")
+            (staging / REPORT).write_text(self.html(), encoding="utf-8")
+            text = json.dumps(self.summary, indent=2, ensure_ascii=False)
+            (staging / SUMMARY).write_text(text + "\n", encoding="utf-8")
+
+    def __repr__(self) -> str:
+        summary = self.summary
+        samples = f"Samples: {summary['samples_used']:,} matched and used"
+        if "n_events" in summary:
+            samples += f"; {summary['n_events']:,} events, {summary['n_censored']:,} censored"
+        lines = [summary["finding"], samples + "."]
+        for reason, dropped in summary["samples_dropped"].items():
+            lines.append(f"Dropped {len(dropped):,} ({reason}): {examples(dropped)}.")
+        lines += [f"Note: {note}" for note in summary["notes"]]
+        return "\n".join([*lines, f"Back end: {summary['backend']} ({summary['backend_reason']})."])

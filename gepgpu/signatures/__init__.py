@@ -1,0 +1,1 @@
+"""Gene signatures and pools of features."""

@@ -1,0 +1,1 @@
+"""Analyses of time to an event."""

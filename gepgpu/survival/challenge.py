@@ -1,0 +1,283 @@
+"""A signature against random ones (Heuck et al. 2014, Leukemia)."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cpu_fallback import contract as c
+from cpu_fallback.contract import Contest, Floats, Indices, Pool
+from gepgpu.cohort import Account, Cohort
+from gepgpu.engine.engine import Engine, Shared
+from gepgpu.errors import InputError, check_count
+from gepgpu.io.source import File
+from gepgpu.report.challenge import challenge_page
+from gepgpu.result import Result
+from gepgpu.run import Run, refuse_if_too_large
+from gepgpu.signatures.signature import Signature, SignatureLike, load_signature
+from gepgpu.survival.contest import Leaders, Standings
+from gepgpu.survival.fits import chi2_p, estimates, ranking, statuses
+from gepgpu.survival.outcome import OutcomeOptions, Patients, patients_of
+from gepgpu.survival.rivals import Rivals, rank_of
+from gepgpu.survival.roster import Roster, pool_roster, signature_roster
+
+DRAWS = 100_000
+MAX_RIVALS = 10**12
+MAX_TOP = 100_000
+TABLES = ("top", "cohorts", "sizes", "histogram", "survivors")
+
+
+def challenge(
+    cohort: Cohort,
+    *,
+    signature: SignatureLike,
+    pool: SignatureLike | None = None,
+    formula: str | None = None,
+    draws: int | None = None,
+    exhaustive: bool = False,
+    sizes: int | str | Iterable[int] | None = None,
+    validate: Sequence[Cohort | tuple[Any, Any]] = (),
+    chosen_here: bool = False,
+    top: int = 100,
+    time: str = "time",
+    event: str = "event",
+    event_value: object = None,
+    ties: str = "efron",
+    transform: str | None = None,
+    seed: int = 0,
+    backend: str = "auto",
+    threads: int | None = None,
+    memory_limit: int | str | None = None,
+    out: File | None = None,
+) -> Result:
+    """Rank a signature among rivals from a pool, by the likelihood-ratio p of a Cox model.
+
+    Args:
+        signature: a list of features, a mapping from features to weights, or a file of either.
+        pool: the features that rivals are made of, in the same forms. By default, all.
+        formula: "mean-difference", "signed-mean" or "weighted". By default, from the weights.
+        draws: distinct rivals of each size; 100,000 by default. With no more than that, all.
+        exhaustive: score every combination instead.
+        sizes: the rivals' sizes, such as 5, "1-10" or [3, 5]. By default, the signature's.
+        validate: further cohorts, or (expression, clinical) pairs, to follow the winners through.
+        chosen_here: the signature was chosen in ``cohort``, so its rank there is optimistic.
+        top: how many of the best rivals to list.
+
+    The other options are those of ``scan``, and apply to every cohort.
+
+    Returns:
+        A result whose table lists the best rivals. Its summary has n_tested, n_better and
+        p_empirical, and the same for each validation cohort.
+    """
+    run = Run("challenge", locals(), [f"{name}.tsv" for name in TABLES[: 5 if validate else 4]])
+    if exhaustive and draws is not None:
+        raise InputError("Give --draws or --exhaustive, not both.")
+    check_count("--draws", DRAWS if draws is None else draws, 1)
+    check_count("--top", top, 1, MAX_TOP)
+    options = OutcomeOptions(time, event, event_value, ties, transform)
+    cohorts = [patients_of(cohort, options, run.account)]
+    for number, other in enumerate(validate, 1):
+        cohorts.append(_validation_patients(other, number, options, cohorts, run))
+
+    members, candidates = _load(signature, "signature", run), None
+    members = replace(members, formula=formula or members.formula)
+    if pool is not None:
+        candidates = _load(pool, "pool", run)
+    own = signature_roster(members, candidates, cohorts, run)
+    roster, singles = pool_roster(candidates, own, cohorts, run)
+    rivals = _rivals(own, roster, sizes, None if exhaustive else draws or DRAWS, seed)
+
+    everyone = np.arange(len(own.names), dtype=np.int32)[None]
+    own_fits = _fit(run.engine, own, _share(own, cohorts), everyone)[:, :, 0].T
+    for patients, status, chi2 in zip(cohorts, statuses(own_fits), own_fits[c.LR], strict=True):
+        if np.isnan(chi2):
+            raise InputError(
+                f"The signature's score cannot be fitted in {patients.matrix.source} ({status}). "
+                "Check that its members vary, and have values in the same patients."
+            )
+
+    pools = _share(roster, cohorts)
+    standings = Standings(list(rivals), Contest(own_fits[c.LR], _bin_width(singles, own_fits), top))
+    samples = [len(patients.time) for patients in cohorts]
+    for size, sets in rivals.items():
+        standings.score(run.engine, pools, samples, sets, roster.weights(size))
+
+    tables = {"top": _leaders(standings.best, rivals, roster, pools, run.engine)}
+    tables |= _totals(standings, own_fits, rivals)
+    if validate:
+        tables["survivors"] = _leaders(standings.survivors, rivals, roster, pools, run.engine)
+    best_singles = {roster.names[i] for i in ranking(singles[0])[: len(own.names)]}
+    optimistic = chosen_here or (best_singles == set(own.names) != set(roster.names))
+    _add_caveats(run, tables["cohorts"], optimistic=optimistic, chosen_here=chosen_here)
+
+    ranks = tables["cohorts"].reset_index().to_dict("records")
+    headline = {
+        **{key: ranks[0][key] for key in ("n_tested", "n_better", "n_tied", "p_empirical")},
+        "optimistic": optimistic,
+        "exhaustive": all(sets.exhaustive for sets in rivals.values()),
+        **({"n_survivors": ranks[-1]["n_cascade"]} if validate else {}),
+        "signature": dict(zip(own.names, own.lent_weights, strict=True)),
+        "formula": own.formula,
+        "pool_size": len(roster.names),
+        "cohorts": ranks,
+        **cohorts[0].counts(),
+    }
+    return run.finish(_finding(headline), headline, tables, challenge_page)
+
+
+def _load(given: SignatureLike, role: str, run: Run) -> Signature:
+    loaded, source = load_signature(given, f"--{role}")
+    if source is not None:
+        run.inputs[role] = source
+    return loaded
+
+
+def _validation_patients(
+    given: Cohort | tuple[Any, Any],
+    number: int,
+    options: OutcomeOptions,
+    earlier: list[Patients],
+    run: Run,
+) -> Patients:
+    cohort, account = given if isinstance(given, Cohort) else Cohort(*given), Account()
+    patients = patients_of(cohort, options, account)
+    seen = {pair for old in earlier for pair in zip(old.matrix.samples, old.time, strict=True)}
+    again = len(seen.intersection(zip(patients.matrix.samples, patients.time, strict=True)))
+    if again > 0.05 * len(patients.time):  # a few can agree by chance where ids are serial numbers
+        account.notes.append(
+            f"{again} patients have the id and time of one in an earlier cohort, "
+            "so this is not an independent validation."
+        )
+    run.add_cohort(cohort, f"validation {number}: ")
+    run.account.include(account, f"validation {number}: ")
+    return patients
+
+
+def _rivals(
+    own: Roster, pool: Roster, sizes: int | str | Iterable[int] | None, draws: int | None, seed: int
+) -> dict[int, Rivals]:
+    places = pd.Index(pool.names).get_indexer(own.names).tolist()
+    own_rank = rank_of(places) if min(places) >= 0 else None
+    rivals = {
+        size: Rivals(len(pool.names), size, own_rank if size == len(places) else None, draws, seed)
+        for size in _sizes(len(places) if sizes is None else sizes, len(pool.names))
+    }
+    total = sum(sets.count for sets in rivals.values())
+    if not total:
+        raise InputError("The pool holds only the signature, so it has no rival. Widen --pool.")
+    fix = "Lower --draws." if draws else "Use --draws instead of --exhaustive, or a smaller --pool."
+    refuse_if_too_large(total, MAX_RIVALS, "rivals", fix)
+    return rivals
+
+
+def _sizes(sizes: int | str | Iterable[int], pool_size: int) -> list[int]:
+    text = str(sizes) if isinstance(sizes, str | int | np.integer) else ",".join(map(str, sizes))
+    found: set[int] = set()
+    for part in text.replace(" ", "").split(","):
+        match = re.fullmatch(r"(\d{1,9})(?:-(\d{1,9}))?", part)
+        if not match or not 1 <= int(match[1]) <= int(match[2] or match[1]):
+            raise InputError(f"--sizes must be like 5, 1-10 or 3,5,8, not {text!r}.")
+        low, high = int(match[1]), int(match[2] or match[1])
+        if high > pool_size:
+            raise InputError(
+                f"Rivals of size {high} cannot be drawn from {pool_size} usable features. "
+                "Widen --pool, or lower --sizes."
+            )
+        found.update(range(low, high + 1))
+    return sorted(found)
+
+
+def _share(roster: Roster, cohorts: list[Patients]) -> list[Shared[Pool]]:
+    return [Shared(partial(roster.upload, *numbered)) for numbered in enumerate(cohorts)]
+
+
+def _fit(engine: Engine, roster: Roster, pools: list[Shared[Pool]], members: Indices) -> Floats:
+    """(cohorts, N_FIELDS, sets)."""
+    weights = roster.weights(members.shape[1])
+    return np.stack(
+        engine.run(
+            lambda kernels: [kernels.cox_fit_sums(p.on(kernels), members, weights) for p in pools]
+        )
+    )
+
+
+def _bin_width(singles: Floats, own_fits: Floats) -> float:
+    """Room for sums well past the best single feature. A power of two, so back ends agree on it."""
+    reach = 1.5 * np.sqrt(max(singles.max(), own_fits[c.LR].max(), 16))
+    return float(2 ** np.ceil(np.log2(reach)) / c.RIVAL_BINS)
+
+
+def _cohort_names(count: int) -> list[str]:
+    return ["primary", *(f"validation_{number}" for number in range(1, count))]
+
+
+def _leaders(
+    leaders: Leaders,
+    rivals: Mapping[int, Rivals],
+    roster: Roster,
+    pools: list[Shared[Pool]],
+    engine: Engine,
+) -> pd.DataFrame:
+    sizes, numbers = leaders.keys.T
+    names = np.empty(len(sizes), object)
+    fits = np.empty((len(pools), c.N_FIELDS, len(sizes)))
+    for size in np.unique(sizes).tolist():
+        members = rivals[size].members(numbers[sizes == size])
+        names[sizes == size] = [",".join(roster.names[i] for i in row) for row in members]
+        fits[:, :, sizes == size] = _fit(engine, roster, pools, members)
+    columns = {"features": names, "size": sizes, **estimates(fits[0])}
+    columns |= {"p": chi2_p(fits[0, c.LR]), "status": statuses(fits[0])}
+    for name, fit in zip(_cohort_names(len(pools))[1:], fits[1:], strict=True):
+        columns |= {f"coef_{name}": fit[c.COEF], f"p_{name}": chi2_p(fit[c.LR])}
+    return pd.DataFrame(columns, index=pd.RangeIndex(1, len(sizes) + 1, name="rank"))
+
+
+def _totals(
+    standings: Standings, own_fits: Floats, rivals: Mapping[int, Rivals]
+) -> dict[str, pd.DataFrame]:
+    names = _cohort_names(own_fits.shape[1])
+    own = estimates(own_fits) | {"chi2": own_fits[c.LR], "p": chi2_p(own_fits[c.LR])}
+    whole = {"exhaustive": [sets.exhaustive for sets in rivals.values()]}
+    histogram = standings.histogram.sum(axis=0).T
+    used = max(np.flatnonzero(histogram.any(axis=1)), default=0) + 2
+    edges = pd.Index(np.arange(c.RIVAL_BINS) * standings.contest.bin_width, name="z_from")
+    return {
+        "cohorts": pd.DataFrame(own | standings.by_cohort(), pd.Index(names, name="cohort")),
+        "sizes": pd.DataFrame(whole | standings.by_size(), pd.Index(list(rivals), name="size")),
+        "histogram": pd.DataFrame(histogram, edges, names).iloc[:used],
+    }
+
+
+def _add_caveats(run: Run, cohorts: pd.DataFrame, *, optimistic: bool, chosen_here: bool) -> None:
+    if optimistic:
+        why = "was chosen in" if chosen_here else "is the pool's best single features in"
+        run.note(
+            f"The signature {why} the primary cohort, so its rank there is optimistic. "
+            "Only a rank in another cohort (--validate) is evidence."
+        )
+    for name in cohorts.index[cohorts.coef < 0]:
+        run.note(
+            f"In the {name} cohort a higher score means lower risk. Ranks use p, which ignores "
+            "the direction."
+        )
+
+
+def _finding(headline: Mapping[str, Any]) -> str:
+    better, tested = headline["n_better"], headline["n_tested"]
+    text = (
+        f"{better:,} of {'all ' * headline['exhaustive']}{tested:,} rivals beat the signature "
+        f"(empirical p = {headline['p_empirical']:.2g}"
+        f"{', optimistic' * headline['optimistic']})"
+    )
+    if later := headline["cohorts"][1:]:
+        ranks = ", ".join(f"{cohort['p_empirical']:.2g}" for cohort in later)
+        text += (
+            f", and {headline['n_survivors']:,} of those beat it in "
+            f"{'every' if later[1:] else 'the'} validation cohort too, "
+            f"where its own empirical p is {ranks}"
+        )
+    return text + "."

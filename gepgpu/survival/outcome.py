@@ -1,0 +1,109 @@
+"""Times and events from a clinical table, and their risk sets."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cpu_fallback.contract import Floats, RiskSets
+from gepgpu.cohort import MIN_SAMPLES, Account, Cohort
+from gepgpu.errors import InputError, check_choice
+from gepgpu.io.table import Table
+from gepgpu.matrix import Matrix
+
+TIES = ("efron", "breslow")
+TIME_TOLERANCE = float(np.sqrt(np.finfo(float).eps))  # 1.5e-8, as in R
+EVENT = {"1", "true", "t", "yes", "y", "dead", "deceased", "died", "death", "event"}
+CENSORED = {"0", "false", "f", "no", "n", "alive", "living", "censored"}
+
+
+@dataclass(frozen=True)
+class OutcomeOptions:
+    time: str
+    event: str
+    event_value: object
+    ties: str
+    transform: str | None
+
+
+@dataclass(frozen=True)
+class Patients:
+    """The samples that have an outcome: their expression on the log scale, times and events."""
+
+    matrix: Matrix
+    time: Floats
+    event: NDArray[np.bool_]
+    risk_sets: RiskSets
+
+    def counts(self) -> dict[str, int]:
+        events = int(self.event.sum())
+        total = len(self.event)
+        return {"samples_used": total, "n_events": events, "n_censored": total - events}
+
+
+def patients_of(cohort: Cohort, options: OutcomeOptions, account: Account) -> Patients:
+    check_choice("--ties", options.ties, TIES)
+    table = cohort.clinical
+    if table is None:
+        raise InputError("This analysis needs a clinical table: Cohort(expression, clinical).")
+    time_column = table.require(options.time, "--time")
+    event_column = table.require(options.event, "--event")
+    time = table.numbers(time_column)
+    table.refuse(time < 0, time_column, "is a negative time. Correct it, or write NA.")
+    event = _events(table, event_column, options.event_value)
+    known = ~np.isnan(time + event)
+    account.drop("no time or no event status", cohort.samples[~known])
+    time, happened = time[known], event[known] == 1
+    if len(time) < MIN_SAMPLES or not happened.any():
+        raise InputError(
+            f"{table.source} has {happened.sum()} events among {len(time)} matched samples with a "
+            f"time and a status. A Cox model needs an event and {MIN_SAMPLES} samples: check "
+            "--time, --event and --event-value."
+        )
+    matrix = cohort.matrix.select(cohort.samples[known]).on_log_scale(options.transform)
+    return Patients(matrix, time, happened, risk_sets(time, happened, options.ties))
+
+
+def risk_sets(time: Floats, event: NDArray[np.bool_], ties: str = "efron") -> RiskSets:
+    """Times are tied where they differ by the tolerance, absolutely or relative to their mean."""
+    distinct, which = np.unique(time, return_inverse=True)
+    apart = np.diff(distinct) > TIME_TOLERANCE * max(1.0, distinct.mean())
+    rank = np.concatenate([[0], np.cumsum(apart)])[which]
+    order = np.lexsort((event, -rank))
+    positions = np.flatnonzero(event[order])
+    _, first, tied = np.unique(-rank[order][positions], return_index=True, return_counts=True)
+    bounds = np.stack([positions[first], positions[first] + tied], axis=1)
+    return RiskSets(order.astype(np.int32), bounds.astype(np.int32), efron=ties == "efron")
+
+
+def _events(table: Table, column: int, event_value: object) -> Floats:
+    """1 for an event, 0 for censored, NaN for missing."""
+    codes = list(map(_code, table.text(column)))
+    counts = Counter(filter(None, codes))
+    found = ", ".join(f"{code[:30]!r} ({n})" for code, n in sorted(counts.items())[:8]) or "nothing"
+    where = f"{table.source}, column {table.frame.columns[column]!r}"
+    if event_value is not None:
+        wanted = _code(str(event_value))
+        meaning = {code: float(wanted in (code, *code.split(":"))) for code in counts}
+        if not any(meaning.values()):
+            raise InputError(f"--event-value {event_value} is not in {where}, which holds {found}.")
+    else:
+        # In "1:DECEASED" or "0:DiseaseFree", the number decides unless the word is against it.
+        votes = {
+            code: {part in EVENT for part in code.split(":") if part in EVENT | CENSORED}
+            for code in counts
+        }
+        numbered = {code.split(":")[0] for code in counts if code[0].isdigit()}
+        if any(len(vote) != 1 for vote in votes.values()) or numbered - {"0", "1"}:
+            raise InputError(
+                f"{where} holds {found}. Say which one is the event with --event-value; "
+                "the others then count as censored."
+            )
+        meaning = {code: float(vote.pop()) for code, vote in votes.items()}
+    return np.array([meaning.get(code, np.nan) for code in codes])
+
+
+def _code(cell: str) -> str:
+    return re.sub(r"^(\d+)[.,]0*$", r"\1", re.sub(r"\s*:\s*", ":", cell.strip().lower()))

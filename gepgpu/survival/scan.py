@@ -1,0 +1,118 @@
+"""A Cox model for every feature."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cpu_fallback.contract import STATUS, STATUS_NAMES, TIE, Floats
+from gepgpu.cohort import Cohort
+from gepgpu.engine.permutations import MAX_PERMUTATIONS
+from gepgpu.errors import check_choice, check_count
+from gepgpu.io.source import File
+from gepgpu.report.scan import scan_page
+from gepgpu.result import Result
+from gepgpu.run import Run, refuse_if_too_large
+from gepgpu.survival.fits import TESTS, chi2_p, estimates, fit_rows, ranking, statuses
+from gepgpu.survival.outcome import OutcomeOptions, patients_of
+from gepgpu.survival.qvalue import estimate_pi0, q_values
+
+MAX_FITS = 10**12
+LEVEL = 0.05  # for the headline counts
+
+
+def scan(
+    cohort: Cohort,
+    *,
+    time: str = "time",
+    event: str = "event",
+    event_value: object = None,
+    ties: str = "efron",
+    test: str = "lr",
+    permutations: int = 0,
+    transform: str | None = None,
+    seed: int = 0,
+    backend: str = "auto",
+    threads: int | None = None,
+    memory_limit: int | str | None = None,
+    out: File | None = None,
+) -> Result:
+    """Fit a univariate Cox model to every feature, and rank the features by p.
+
+    Args:
+        time: the clinical column of follow-up times.
+        event: the clinical column that says who had the event.
+        event_value: the value in it that means an event, where that is not plain.
+        ties: "efron" or "breslow".
+        test: "lr", "wald" or "score". It ranks the features, and feeds q and p_fwer.
+        permutations: whole permuted scans, for family-wise p-values.
+        transform: "none", "log2", "log2p1", "log10" or "logcpm". Needed if values look unlogged.
+        seed: fixes every random draw.
+        backend: "auto", "gpu" or "cpu".
+        threads: by default, every core.
+        memory_limit: working memory beyond the inputs, in bytes or like "256MB".
+        out: a folder to save the result in.
+
+    Returns:
+        A result whose table has the columns n, events, coef, se, hr, hr_low, hr_high, p_wald,
+        p_lr, p_score, q, status and, with permutations, p_fwer.
+    """
+    run = Run("scan", locals(), ["genes.tsv"])
+    check_choice("--test", test, TESTS)
+    check_count("--permutations", permutations, 0, MAX_PERMUTATIONS)
+    refuse_if_too_large(
+        len(cohort.features) * permutations, MAX_FITS, "Cox fits", "Lower --permutations."
+    )
+    options = OutcomeOptions(time, event, event_value, ties, transform)
+    patients = patients_of(cohort, options, run.account)
+
+    fits, maxima = fit_rows(run.engine, patients, permutations=permutations, seed=seed, test=test)
+    chi2 = fits[TESTS[test]]
+    columns = estimates(fits)
+    columns |= {f"p_{name}": chi2_p(fits[TESTS[name]]) for name in ("wald", "lr", "score")}
+
+    tested = ~np.isnan(chi2)
+    p, q = columns[f"p_{test}"][tested], np.full(len(chi2), np.nan)
+    pi0 = estimate_pi0(p)
+    if pi0 is None:
+        run.note("The p-values are too few or too truncated to estimate pi0, so q uses pi0 = 1.")
+    q[tested] = q_values(p, pi0 or 1.0)
+    columns |= {"q": q, "status": statuses(fits)}
+    if permutations:
+        columns["p_fwer"] = family_wise_p(chi2, maxima)
+    table = run.by_feature(patients.matrix, columns).iloc[ranking(chi2)]
+
+    counts = np.bincount(fits[STATUS].astype(np.intp)).tolist()
+    headline = {
+        "pi0": pi0 or 1.0,
+        "n_features": len(table),
+        "n_tested": len(p),
+        "n_significant": (q < LEVEL).sum(),
+        **({"n_significant_fwer": (table.p_fwer < LEVEL).sum()} if permutations else {}),
+        "statuses": {name: n for name, n in zip(STATUS_NAMES, counts, strict=False) if n},
+        **patients.counts(),
+    }
+    return run.finish(_finding(table, headline, test), headline, {"genes": table}, scan_page)
+
+
+def family_wise_p(chi2: Floats, maxima: Floats) -> Floats:
+    """(1 + permuted maxima at least as large) / (1 + permutations): the single-step max-T."""
+    smaller = np.searchsorted(np.sort(maxima), chi2 - TIE * (1 + chi2))
+    return np.where(np.isnan(chi2), np.nan, (1 + len(maxima) - smaller) / (1 + len(maxima)))
+
+
+def _finding(table: pd.DataFrame, headline: Mapping[str, Any], test: str) -> str:
+    if not headline["n_tested"]:
+        return f"None of the {len(table):,} features could be tested: see the column status."
+    text = (
+        f"{headline['n_significant']:,} of {headline['n_tested']:,} features tested are "
+        f"associated with the outcome at q < {LEVEL}"
+    )
+    if "n_significant_fwer" in headline:
+        text += f", and {headline['n_significant_fwer']:,} at a family-wise p < {LEVEL}"
+    best = table.iloc[0]
+    return (
+        f"{text}; the strongest is {table.index[0]} "
+        f"(hazard ratio {best.hr:.3g} per unit, p = {best[f'p_{test}']:.2g})."
+    )
