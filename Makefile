@@ -1,0 +1,57 @@
+# Each target sets up what it needs, in a virtual environment of its own.
+PYTHON ?= python3
+BIN := .venv/bin
+
+# The GPU targets use $(PYTHON) itself if it has all they need, so that they work offline from a bare
+# tree. Otherwise they install CuPy: `make test-gpu CUDA=12` for a driver older than 580.
+CUDA ?= 13
+GPU_NEEDS := cupy, hypothesis, jinja2, matplotlib, numba, pandas, pyarrow, pytest, scipy, threadpoolctl, typer, xxhash
+GPU_VENV := .venv-cuda$(CUDA)
+ifneq ($(filter %-gpu,$(MAKECMDGOALS)),)
+GPU_SETUP := $(shell $(PYTHON) -c "import $(GPU_NEEDS)" 2>/dev/null || echo $(GPU_VENV)/installed)
+GPU_PYTHON := $(if $(GPU_SETUP),$(GPU_VENV)/bin/python,$(PYTHON))
+endif
+
+.PHONY: demo test lint bench test-gpu sanitize-gpu bench-gpu
+
+demo: .venv/installed
+	$(BIN)/gepgpu demo --out demo-output
+
+test: .venv/with-test
+	$(BIN)/python -m pytest
+
+lint: .venv/with-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/with-bench
+	$(BIN)/python -m benchmarks.peers
+	$(BIN)/python -m benchmarks.memory
+
+test-gpu: $(GPU_SETUP)
+	$(GPU_PYTHON) -m pytest --gpu -m "not install"
+
+sanitize-gpu: $(GPU_SETUP)
+	for tool in memcheck initcheck; do \
+	    compute-sanitizer --tool $$tool --error-exitcode 1 $(GPU_PYTHON) -m pytest -q --gpu \
+	        --no-memory-pool -k cuda tests/engine/test_kernels.py tests/cuda/test_device.py || exit; \
+	done
+
+bench-gpu: $(GPU_SETUP)
+	$(GPU_PYTHON) -m benchmarks.gpu
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/with-%: .venv/installed
+	$(BIN)/pip install --quiet --editable ".[$*]"
+	touch $@
+
+$(GPU_VENV)/installed: pyproject.toml
+	$(PYTHON) -m venv $(GPU_VENV)
+	$(GPU_VENV)/bin/pip install --quiet --editable ".[cuda$(CUDA)]" hypothesis pytest cuda-bindings==$(CUDA).*
+	touch $@

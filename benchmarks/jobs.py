@@ -1,0 +1,79 @@
+"""The benchmark jobs: simulated inputs, and the whole API call on them, ``Cohort`` included."""
+
+import platform
+import statistics
+import subprocess
+import time
+from importlib import metadata
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import gepgpu
+
+PROBES = 54_675  # an Affymetrix U133 Plus 2.0 array
+
+
+def frame(values, prefix="g"):
+    rows, columns = values.shape
+    index = [f"{prefix}{i}" for i in range(rows)]
+    return pd.DataFrame(values, index, [f"s{i}" for i in range(columns)], copy=False)
+
+
+def survival_tables(genes, patients):
+    """Skewed genes that load on a shared risk factor. Times are in days, and about half are events."""
+    random = np.random.default_rng(0)
+    risk = random.normal(size=patients)
+    values = 6 + random.gamma(8, 0.35, (genes, patients))
+    values += random.normal(0, 0.25, (genes, 1)) * risk
+    days, end = random.exponential(2000 * np.exp(-0.6 * risk)), random.uniform(0, 3500, patients)
+    expression = frame(values)
+    outcome = {"time": np.minimum(days, end).round(), "event": (days <= end).astype(int)}
+    return expression, pd.DataFrame(outcome, expression.columns)
+
+
+def copy_number_tables(genes, loci, samples):
+    """Every locus is distinct. One gene in ten follows its own."""
+    random = np.random.default_rng(0)
+    expression, copy_number = (
+        random.normal(8, 1, (genes, samples)),
+        random.normal(0, 0.3, (loci, samples)),
+    )
+    expression[::10] += 2 * copy_number[:genes:10]
+    return frame(expression), frame(copy_number)
+
+
+def scan(tables, **options):
+    return gepgpu.scan(gepgpu.Cohort(*tables), **options)
+
+
+def challenge(tables, **options):
+    return gepgpu.challenge(gepgpu.Cohort(*tables), signature=tables[0].index[:5], **options)
+
+
+def correlate(tables, **options):
+    return gepgpu.correlate(gepgpu.Cohort(tables[0]), copy_number=tables[1], **options)
+
+
+def timed(call, repeats):
+    """The median seconds of ``repeats`` warm calls, and the last one's result."""
+    call()
+    seconds = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        result = call()
+        seconds.append(time.perf_counter() - start)
+    return statistics.median(seconds), result
+
+
+def describe_machine(*packages):
+    lines = Path("/proc/cpuinfo").read_text().splitlines() if platform.system() == "Linux" else []
+    processor = next(
+        (line.split(": ")[1] for line in lines if "model name" in line), platform.machine()
+    )
+    commit = subprocess.getoutput("git describe --always --dirty 2>/dev/null") or "unknown"
+    versions = ", ".join(
+        f"{name} {metadata.version(name)}" for name in ("numpy", "numba", "pandas", *packages)
+    )
+    print(f"{processor}; Python {platform.python_version()}, {versions}; commit {commit}\n")

@@ -1,0 +1,98 @@
+"""Whole API calls against their peers, on one CPU thread each: python -m benchmarks.peers
+
+A peer runs on the first few thousand items, and its answers must agree with ours. It is handed
+plain arrays, sorted by time, and computes no p-values.
+"""
+
+import numpy as np
+from scipy import stats
+from survival.regression import coxph_fit_raw
+from threadpoolctl import threadpool_limits
+
+from benchmarks import jobs
+
+REPEATS = 5
+PEER_ITEMS = 3000
+ONE_THREAD = {"backend": "cpu", "threads": 1}
+
+
+def sorted_arrays(expression, clinical):
+    order = np.argsort(clinical.time.to_numpy())
+    time, event = clinical.time.to_numpy()[order], clinical.event.to_numpy(np.int32)[order]
+    return expression.to_numpy().take(order, axis=1), time, event
+
+
+def scan(layout):
+    expression, clinical = jobs.survival_tables(jobs.PROBES, 559)
+    expression = jobs.frame(np.asarray(expression, order=layout))
+    ours, result = jobs.timed(lambda: jobs.scan((expression, clinical), **ONE_THREAD), REPEATS)
+    rows, time, event = sorted_arrays(expression[:PEER_ITEMS], clinical)
+    peer, coef = jobs.timed(
+        lambda: [coxph_fit_raw(time, event, x[:, None], resid=False).coefficients[0] for x in rows],
+        REPEATS,
+    )
+    np.testing.assert_allclose(result.table.coef[expression.index[:PEER_ITEMS]], coef, atol=1e-6)
+    return ours, jobs.PROBES, peer / PEER_ITEMS
+
+
+def challenge():
+    tables = jobs.survival_tables(70, 275)
+    ours, result = jobs.timed(
+        lambda: jobs.challenge(tables, exhaustive=True, **ONE_THREAD), REPEATS
+    )
+    rows, time, event = sorted_arrays(*tables)
+    random = np.random.default_rng(0)
+    sets = [tables[0].index.get_indexer(names.split(",")) for names in result.table.features]
+    sets += [random.choice(70, 5, replace=False) for _ in range(PEER_ITEMS - len(sets))]
+    scores = [rows[members].mean(axis=0)[:, None] for members in sets]  # not charged to the peer
+    peer, loglik = jobs.timed(
+        lambda: [coxph_fit_raw(time, event, score, resid=False).loglik for score in scores], REPEATS
+    )
+    p = stats.chi2.sf(2 * np.diff(loglik)[: len(result.table), 0], 1)
+    np.testing.assert_allclose(result.table.p, p, rtol=1e-6)
+    return ours, result.summary["n_tested"], peer / PEER_ITEMS
+
+
+def numpy_loop(expression, copy_number, permutations):
+    """Scale the rows once; then for each permutation, one vectorised product and one count."""
+    x, y = (stats.zscore(v, axis=1) / np.sqrt(v.shape[1]) for v in (expression, copy_number))
+    r, random = np.einsum("ij,ij->i", x, y), np.random.default_rng(0)
+    cutoffs, counts = np.sort(r[r > 0]), 0
+    for _ in range(permutations):
+        permuted = np.einsum("ij,ij->i", x.take(random.permutation(x.shape[1]), axis=1), y)
+        counts += len(r) - np.searchsorted(np.sort(permuted), cutoffs)
+    fdr = counts / permutations / np.arange(len(cutoffs), 0, -1)
+    return r, cutoffs[fdr <= 0.05][0]
+
+
+def correlate():
+    tables = jobs.copy_number_tables(jobs.PROBES, jobs.PROBES, 92)
+    ours, result = jobs.timed(
+        lambda: jobs.correlate(tables, permutations=1000, **ONE_THREAD), REPEATS
+    )
+    arrays = [table.to_numpy() for table in tables]
+    peer, (r, cutoff) = jobs.timed(lambda: numpy_loop(*arrays, 1000), 1)
+    np.testing.assert_allclose(result.table.r[tables[0].index], r, atol=1e-9)
+    assert abs(result.summary["cutoff"] - cutoff) < 0.005
+    return ours, jobs.PROBES, peer / jobs.PROBES
+
+
+def main():
+    jobs.describe_machine("survival")
+    print("| Job | gepgpu, whole call | gepgpu, an item | Peer, an item | Ratio | Target |")
+    print("|---|--:|--:|--:|--:|--:|")
+    for name, measure, target in [
+        ("`scan`, 54,675 x 559", lambda: scan("C"), 6),
+        ("The same, from a column-major DataFrame", lambda: scan("F"), 6),
+        ("`challenge`, all quintuplets of 70, 275 patients", challenge, 12),
+        ("`correlate`, 54,675 x 92 x 1,000 permutations", correlate, 8),
+    ]:
+        with threadpool_limits(1):
+            seconds, items, peer = measure()
+        ours = seconds / items
+        row = f"{seconds:.3g} s | {ours * 1e6:.3g} us | {peer * 1e6:.3g} us | {peer / ours:.1f}x"
+        print(f"| {name} | {row} | {target}x |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,80 @@
+import hashlib
+import os
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+ROOT = Path(__file__).parents[1]
+
+# Numba notices a change to a kernel's own file, but not to the helpers compiled into it.
+_kernels = b"".join(path.read_bytes() for path in sorted(ROOT.glob("cpu_fallback/*.py")))
+os.environ["NUMBA_CACHE_DIR"] = str(
+    ROOT / ".cache/numba" / hashlib.sha256(_kernels).hexdigest()[:16]
+)
+
+from gepgpu.engine.backend import choose_backend, find_gpu  # noqa: E402
+from tests.emulator import stand_in  # noqa: E402
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="use a real card, and fail without one")
+    parser.addoption("--no-memory-pool", action="store_true", help="for compute-sanitizer")
+
+
+def pytest_sessionstart(session):
+    if session.config.getoption("--gpu") and not (gpu := find_gpu()).kernels:
+        pytest.exit(f"No usable GPU: {gpu.finding}. {gpu.fix}", returncode=1)
+    if session.config.getoption("--no-memory-pool"):
+        import cupy
+
+        cupy.cuda.set_allocator(None)  # within a pool, an overrun lands in valid memory
+
+
+@pytest.fixture
+def emulator(monkeypatch):
+    """The stand-in, in CuPy's place."""
+    monkeypatch.setitem(sys.modules, "cupy", stand_in)
+    find_gpu.cache_clear()
+    assert find_gpu().kernels, find_gpu()
+    for record in stand_in.uploads, stand_in.downloads, stand_in.launches:
+        record.clear()
+    yield stand_in
+    find_gpu.cache_clear()
+
+
+@pytest.fixture
+def gpu(request):
+    """The CUDA back end: on the card with --gpu, and else on the host."""
+    if not request.config.getoption("--gpu"):
+        request.getfixturevalue("emulator")
+    return "gpu"
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def backend(request):
+    return request.getfixturevalue("gpu") if request.param == "cuda" else "cpu"
+
+
+@pytest.fixture
+def kernels(backend):
+    return choose_backend(backend)[0]
+
+
+@pytest.fixture(scope="session")
+def cohorts():
+    folder = ROOT.parent / "shared/data/cohorts"
+    if not folder.is_dir():
+        pytest.skip("the real cohorts in ../shared/data are absent")
+    return folder

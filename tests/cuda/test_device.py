@@ -1,0 +1,101 @@
+import inspect
+import os
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import gepgpu
+from gepgpu.cuda import device, kernels, probe
+from gepgpu.cuda.device import Device
+from tests.conftest import ROOT
+from tests.simulate import copy_number_tables, survival_cohort
+
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+
+
+def test_a_launch_checks_every_argument(gpu):
+    card = Device()
+    values, out = card.put(np.arange(6.0).reshape(2, 3)), card.empty((3, 2))
+    card.launch("transpose", 2, values, 2, 3, out)
+    assert card.get(out).tolist() == [[0, 3], [1, 4], [2, 5]]
+    for arguments, message in [
+        ((values, 2, 3), "takes 4 arguments"),
+        ((np.zeros((2, 3)), 2, 3, out), "on the device"),
+        ((card.zeros((2, 3), np.float32), 2, 3, out), "must hold float64"),
+        ((card.zeros((2, 6))[:, ::2], 2, 3, out), "contiguous"),
+        ((values, 2.0, 3, out), "must be one int64"),
+        ((values, values, 3, out), "must be one int64"),
+    ]:
+        with pytest.raises(TypeError, match=message):
+            card.launch("transpose", 2, *arguments)
+    with pytest.raises(OverflowError):
+        card.launch("transpose", 2, values, 2, 2**31, out)
+
+
+def test_the_stand_in_refuses_to_mix_host_and_device_arrays(emulator):
+    with pytest.raises(TypeError, match="Implicit conversion"):
+        np.ones(3) + emulator.zeros(3)
+
+
+@linux_only
+def test_every_name_used_exists_in_the_real_cupy():
+    source = inspect.getsource(device) + inspect.getsource(probe)
+    names = set(re.findall(r"\b_?cupy\.([\w.]+)[()\n]", source)) - {"items", "keys"}
+    names |= {f"cuda.runtime.{name}" for name in re.findall(r"[ (]runtime\.(\w+)", source)}
+    assert {"RawModule", "ndarray", "cuda.nvrtc.getVersion", "cuda.runtime.getDevice"} <= names
+    names |= {"RawModule.get_function", "ndarray.get", "ndarray.flags"}
+    code = f"import cupy, operator; operator.attrgetter(*{sorted(names)})(cupy)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_a_scan_uploads_its_matrix_once_and_brings_back_only_fits_and_maxima(emulator):
+    gepgpu.scan(survival_cohort(1000, 100), permutations=10, backend="gpu", threads=1)
+    assert 800_000 < sum(emulator.uploads) < 810_000
+    assert sum(emulator.downloads) == 8 * (8 * 1000 + 10)
+    assert len(emulator.launches) == 4
+
+
+def test_an_exhaustive_challenge_moves_nothing_for_each_rival(emulator):
+    signature = ["g0", "g1", "g2", "g3"]
+    result = gepgpu.challenge(
+        survival_cohort(45, 20), signature=signature, exhaustive=True, backend="gpu", threads=1
+    )
+    assert sum(emulator.uploads) + sum(emulator.downloads) < result.summary["n_tested"]
+
+
+def test_more_hits_than_the_buffer_holds_and_more_work_than_threads(gpu, monkeypatch):
+    expression, copy_number = copy_number_tables(300, missing=0.02)
+    options = {"copy_number": copy_number, "method": "spearman", "permutations": 3, "min_r": 0.3}
+    expected = gepgpu.correlate(gepgpu.Cohort(expression), **options, all_pairs=True, backend="cpu")
+    monkeypatch.setattr(kernels, "FIRST_CAPACITY", 5)
+    monkeypatch.setattr(kernels, "SCRATCH_BYTES", 1)
+    result = gepgpu.correlate(
+        gepgpu.Cohort(expression), **options, all_pairs=True, backend=gpu, threads=1
+    )
+    assert result.read("pairs").locus.equals(expected.read("pairs").locus)
+    for name in "fdr", "pairs_fdr":
+        assert result.tables[name].equals(expected.tables[name])
+
+
+@linux_only
+def test_the_kernels_pass_under_address_and_undefined_behaviour_sanitizers(request):
+    if request.config.getoption("--gpu"):
+        pytest.skip("on a card, compute-sanitizer does this: make sanitize-gpu")
+    compiler = os.environ.get("CXX", "c++")
+    preload = [
+        subprocess.check_output([compiler, f"-print-file-name={name}"], text=True).strip()
+        for name in ("libasan.so", "libstdc++.so")
+    ]
+    environment = os.environ | {
+        "GEPGPU_TEST_SANITIZE": "1",
+        "LD_PRELOAD": " ".join(preload),
+        "ASAN_OPTIONS": "detect_leaks=0",
+    }
+    command = [sys.executable, "-m", "pytest", "-qs", "-k", "cuda", "tests/engine/test_kernels.py"]
+    run = subprocess.run(
+        command, cwd=ROOT, env=environment, capture_output=True, text=True, check=False
+    )
+    assert run.returncode == 0, run.stdout[-3000:] + run.stderr[-3000:]

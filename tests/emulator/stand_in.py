@@ -1,0 +1,107 @@
+"""A stand-in for the little of CuPy that gepgpu uses. It runs the real .cu code on the host.
+
+Like CuPy, it refuses to mix host and device arrays. Unlike it, it fills new arrays with junk and
+records all traffic.
+"""
+
+import ctypes
+import hashlib
+import os
+import re
+import subprocess
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+
+HEADER = Path(__file__).with_name("cuda_on_host.h")
+CACHE = Path(__file__).parents[2] / ".cache" / "emulator"
+SANITIZE = ["-O1", "-g", "-fsanitize=address,undefined,float-cast-overflow"]
+
+uploads, downloads, launches = [], [], []  # bytes, bytes, names
+
+
+class ndarray:
+    def __init__(self, memory):
+        self._memory = memory
+        self.shape, self.dtype, self.flags = memory.shape, memory.dtype, memory.flags
+
+    def __getitem__(self, key):
+        return ndarray(self._memory[key])
+
+    def __array__(self, *args, **kwargs):
+        raise TypeError("Implicit conversion to a NumPy array is not allowed.")
+
+    def get(self):
+        downloads.append(self._memory.nbytes)
+        return self._memory.copy()
+
+
+def asarray(array):
+    uploads.append(array.nbytes)
+    return ndarray(np.array(array))
+
+
+def empty(shape, dtype=float):
+    return ndarray(np.full(shape, 123456789, dtype))
+
+
+def zeros(shape, dtype=float):
+    return ndarray(np.zeros(shape, dtype))
+
+
+class RawModule:
+    def __init__(self, *, code, options=()):
+        exports = "".join(f"EXPORT({name})\n" for name in re.findall(r"^KERNEL (\w+)", code, re.M))
+        text = HEADER.read_text() + code + exports
+        flags = [*(SANITIZE if os.environ.get("GEPGPU_TEST_SANITIZE") else ["-O2"])]
+        flags += ["-fno-sanitize-recover=all", "-std=c++17", "-ffp-contract=off"]
+        flags += ["-Wall", "-Werror", "-Wno-unknown-pragmas", "-shared", "-fPIC"]
+        library = CACHE / f"{hashlib.sha256((text + str(flags)).encode()).hexdigest()[:24]}.so"
+        if not library.exists():
+            CACHE.mkdir(parents=True, exist_ok=True)
+            partial = library.with_suffix(f".{os.getpid()}")
+            command = [os.environ.get("CXX", "c++"), *flags, "-x", "c++", "-", "-o", partial]
+            environment = {k: v for k, v in os.environ.items() if k != "LD_PRELOAD"}
+            subprocess.run(command, input=text.encode(), check=True, env=environment)
+            partial.rename(library)
+        self._library = ctypes.CDLL(str(library))
+
+    def get_function(self, name):
+        function = getattr(self._library, f"launch_{name}")
+        function.restype = ctypes.c_bool
+
+        def launch(grid, block, args):
+            if not (0 < grid[0] < 2**31 and 0 < block[0] <= 1024):
+                raise RuntimeError("CUDA_ERROR_INVALID_VALUE")
+            values = list(map(_by_value, args))
+            pointers = (ctypes.c_void_p * len(values))(*(value.ctypes.data for value in values))
+            sizes = (ctypes.c_int * len(values))(*(value.itemsize for value in values))
+            launches.append(name)
+            if not function(grid[0], block[0], pointers, sizes, len(values)):
+                raise TypeError(f"the arguments do not fit {name}")
+
+        return launch
+
+
+def _by_value(argument):
+    if isinstance(argument, ndarray):
+        return np.array(argument._memory.ctypes.data, np.uint64)
+    if isinstance(argument, np.generic):
+        return np.array(argument)
+    raise TypeError(f"Unsupported type {type(argument)}")
+
+
+cuda = SimpleNamespace(
+    runtime=SimpleNamespace(
+        getDevice=lambda: 0,
+        memGetInfo=lambda: (2**30, 2**30),
+        getDeviceProperties=lambda device: {
+            "name": b"host emulation",
+            "totalGlobalMem": 2**30,
+            "major": 0,
+            "minor": 0,
+        },
+    ),
+    nvrtc=SimpleNamespace(getVersion=lambda: (0, 0)),
+)

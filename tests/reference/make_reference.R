@@ -1,0 +1,74 @@
+# Remakes the simulated inputs in this folder, and R's answers for them:
+#   apt-get install r-cran-survival r-bioc-qvalue
+#   Rscript tests/reference/make_reference.R
+library(survival)
+library(qvalue)
+setwd(dirname(sub("--file=", "", grep("--file=", commandArgs(), value = TRUE))))
+save <- function(x, name) write.table(x, name, sep = "\t", quote = FALSE, row.names = FALSE)
+set.seed(1)
+
+n <- 120
+risk <- rnorm(n)
+clinical <- data.frame(sample = sprintf("s%03d", 1:n), untied = round(rexp(n, exp(risk) / 20), 4))
+clinical$tied <- pmin(floor(clinical$untied / 8), 6)  # seven times, one of them 0
+clinical$nearly_tied <- clinical$tied + sample(c(0, 1e-9, 2e-9), n, TRUE)
+clinical$event <- rbinom(n, 1, 0.7)
+longest <- which.max(clinical$untied * clinical$event)
+first <- which.min(ifelse(clinical$event == 1, clinical$untied, Inf))
+noisy <- function(slope) round(slope * risk + rnorm(n), 3)
+genes <- rbind(
+  null = noisy(0), weak = noisy(0.3), strong = noisy(5), protective = noisy(-1),
+  dominant = round(-log(clinical$untied) + rnorm(n, sd = 0.2), 3),
+  skewed = round(exp(2 * noisy(0.5)), 3), binary = as.numeric(noisy(1) > 0),
+  sparse = round(pmax(noisy(0.5) - 1.5, 0), 3), tiny = noisy(1) * 1e-7, huge = noisy(1) * 1e7,
+  offset_1e4 = noisy(1) + 1e4, offset_1e8 = noisy(1) + 1e8,
+  outlier_last = replace(noisy(1), longest, 60), outlier_first = replace(noisy(1), first, 500),
+  outlier_low = replace(noisy(1), longest, -500), outlier_far = replace(noisy(1), 7, 1e4),
+  missing_few = replace(noisy(1), c(first, 5, 9), NA), missing_half = replace(noisy(1), 1:60, NA),
+  missing_outlier = replace(noisy(1), c(1:20, 50), c(rep(NA, 20), 40))
+)
+colnames(genes) <- clinical$sample
+save(clinical, "cox_clinical.tsv")
+save(data.frame(feature = rownames(genes), genes), "cox_expression.tsv")
+# Fit what the files hold, to the last digit.
+clinical <- read.delim("cox_clinical.tsv")
+genes <- as.matrix(read.delim("cox_expression.tsv", row.names = 1))
+
+control <- coxph.control(eps = 1e-14, toler.chol = 1e-15, iter.max = 500)
+cases <- expand.grid(
+  feature = rownames(genes), time = c("untied", "tied", "nearly_tied"),
+  ties = c("efron", "breslow"), stringsAsFactors = FALSE
+)
+answers <- t(mapply(function(feature, time, ties) {
+  fit <- coxph(Surv(clinical[[time]], clinical$event == 1) ~ genes[feature, ], ties = ties, control = control)
+  s <- summary(fit)
+  c(
+    n = fit$n, events = fit$nevent, coef = coef(fit)[[1]], se = sqrt(fit$var[1]),
+    p_wald = s$coefficients[1, 5], p_lr = s$logtest[["pvalue"]], p_score = s$sctest[["pvalue"]]
+  )
+}, cases$feature, cases$time, cases$ties))
+save(cbind(cases, answers), "cox_answers.tsv")
+
+p <- signif(c(runif(400), rbeta(200, 0.3, 6)), 5)
+storey <- qvalue(p)
+save(data.frame(p = p, q = storey$qvalues, pi0 = storey$pi0), "qvalue_answers.tsv")
+
+x <- matrix(round(rnorm(12 * 25), 1), 12)
+y <- round(x * seq(-1, 2, length.out = 12) + rnorm(length(x)), 1)
+x[sample(length(x), 25)] <- NA
+y[sample(length(y), 25)] <- NA
+save(data.frame(feature = paste0("g", 1:12), x), "correlation_expression.tsv")
+save(data.frame(locus = paste0("g", 1:12), y), "correlation_copy_number.tsv")
+cases <- expand.grid(gene = 1:12, locus = 1:12, method = c("pearson", "spearman"), stringsAsFactors = FALSE)
+answers <- t(mapply(function(gene, locus, method) {
+  test <- cor.test(x[gene, ], y[locus, ], method = method, exact = FALSE)
+  c(n = sum(complete.cases(x[gene, ], y[locus, ])), r = test$estimate[[1]], p = test$p.value)
+}, cases$gene, cases$locus, cases$method))
+save(
+  data.frame(feature = paste0("g", cases$gene), locus = paste0("g", cases$locus), method = cases$method, answers),
+  "correlation_answers.tsv"
+)
+writeLines(
+  c(R.version.string, paste("survival", packageVersion("survival")), paste("qvalue", packageVersion("qvalue"))),
+  "versions.txt"
+)

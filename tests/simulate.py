@@ -1,0 +1,73 @@
+"""Small simulated inputs, and slow, plain versions of the statistics to compare with."""
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import brentq
+from scipy.special import logsumexp, softmax
+
+from gepgpu import Cohort
+
+
+def frame(values, prefix="g"):
+    values = np.asarray(values, float)
+    rows = [f"{prefix}{i}" for i in range(len(values))]
+    return pd.DataFrame(values, rows, [f"s{i}" for i in range(values.shape[1])])
+
+
+def outcome(time, event):
+    return pd.DataFrame({"time": time, "event": event}, [f"s{i}" for i in range(len(time))])
+
+
+def survival_tables(genes=12, patients=60, seed=0, effect=0.0, missing=0.0):
+    """The first three genes have the effect. Times are rounded, so many are tied."""
+    random = np.random.default_rng(seed)
+    values = random.normal(size=(genes, patients))
+    time = random.exponential(10 * np.exp(-effect * values[:3].sum(axis=0)))
+    end = random.uniform(0, 30, patients)
+    values[random.random(values.shape) < missing] = np.nan
+    return frame(values + 8), outcome(np.minimum(time, end).round(), (time <= end).astype(int))
+
+
+def survival_cohort(*args, **kwargs):
+    return Cohort(*survival_tables(*args, **kwargs))
+
+
+def copy_number_tables(genes=40, samples=30, seed=0, driven=10, missing=0.0):
+    """The first ``driven`` genes follow their own locus. Rounding makes ties."""
+    random = np.random.default_rng(seed)
+    expression, copy_number = random.normal(size=(2, genes, samples)) * [[[1]], [[0.5]]]
+    expression[:driven] += 3 * copy_number[:driven]
+    for values in expression, copy_number:
+        values[random.random(values.shape) < missing] = np.nan
+    return frame(expression.round(1) + 8), frame(copy_number.round(1))
+
+
+def plain_cox(x, time, event, ties="efron"):
+    """Coefficient, standard error and likelihood-ratio chi-square, straight from the definition."""
+    x, time, event = (np.asarray(a, float)[~np.isnan(x)] for a in (x, time, event))
+    x = x - np.median(x)
+    terms = []  # for each event: its x, and the weight of each patient in its denominator
+    for t in np.unique(time[event == 1]):
+        dying = (time == t) & (event == 1)
+        for k, value in enumerate(x[dying]):
+            terms.append((value, (time >= t) - dying * (ties == "efron") * k / dying.sum()))
+    own = np.array([value for value, _ in terms])
+    with np.errstate(divide="ignore"):
+        log_weights = np.log([weights for _, weights in terms])
+
+    def loglik(beta):
+        return (beta * own - logsumexp(beta * x + log_weights, axis=1)).sum()
+
+    def score(beta):
+        return (softmax(beta * x + log_weights, axis=1) * (own[:, None] - x)).sum()
+
+    beta = brentq(score, -200, 200, xtol=1e-300, maxiter=2000)
+    shares = softmax(beta * x + log_weights, axis=1)
+    information = (shares * (x - (shares @ x)[:, None]) ** 2).sum()
+    return beta, information**-0.5, 2 * (loglik(beta) - loglik(0))
+
+
+def assert_same_tables(a, b):
+    assert a.tables.keys() == b.tables.keys()
+    for name in a.tables:
+        pd.testing.assert_frame_equal(a.tables[name], b.tables[name], rtol=1e-9, atol=1e-9)
