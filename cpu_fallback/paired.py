@@ -10,7 +10,7 @@ from cpu_fallback.lanes import WIDTH, fill, helper, inline, kernel, load, store
 from cpu_fallback.pairwise import pair_r, unit_row
 from cpu_fallback.tiles import new_tile
 
-GUIDE_STEPS = 2**16  # over -1 <= r <= 1
+GUIDE_STEPS = 2**18  # over -1 <= r <= 1
 TOGETHER = 4  # permutations that share each load of y
 
 
@@ -23,7 +23,8 @@ def paired_r(x: Floats, y: Floats, ranked: bool, r: Floats, n: Indices) -> None:
 
 @inline
 def guide_step(r: float) -> np.uintp:
-    return np.uintp(min(max(r + 1, 0.0), 2.0) * (GUIDE_STEPS // 2))
+    """NaN takes the first step, where it reaches no threshold."""
+    return np.uintp(np.int32((min(r + 1, 2.0) if r > -1 else 0.0) * (GUIDE_STEPS // 2)))
 
 
 @helper
@@ -55,6 +56,23 @@ def dot_products(x: Floats, y: Floats, permutations: Indices, out: Floats) -> No
         store(out, b3, r3)
 
 
+@helper
+def count_reached(
+    r: Floats, guide: Indices, edges: Floats, reached: Indices, counts: Counts
+) -> None:
+    """In separate short loops, so that the cache misses of many searches overlap."""
+    for k in range(len(r)):
+        reached[k] = guide[guide_step(r[k])]
+    for _ in range(2):
+        for k in range(len(r)):
+            reached[k] += r[k] >= edges[np.uintp(reached[k])]
+    for k in range(len(r)):
+        at = np.uintp(reached[k])
+        while r[k] >= edges[at]:  # seldom: most searches have ended by now
+            at += np.uintp(1)
+        counts[at] += 1
+
+
 @kernel
 def paired_counts(
     x: Floats, y: Floats, ranked: bool, permutations: Indices, thresholds: Floats, counts: Counts
@@ -63,7 +81,7 @@ def paired_counts(
     samples = x.shape[1]
     x_tile, y_tile, r = new_tile(samples), new_tile(samples), new_tile(len(permutations))
     row, scratch = np.empty(samples), np.empty((3, samples))
-    guide = make_guide(thresholds)
+    guide, reached = make_guide(thresholds), np.empty(r.size, np.int32)
     edges = np.full(len(thresholds) + 2, np.inf)
     for k in range(len(thresholds)):
         edges[k] = thresholds[k]
@@ -79,13 +97,8 @@ def paired_counts(
                     for i in range(samples):
                         row[i] = gene[np.uintp(permutations[b, i])]
                     r[b, lane] = pair_r(row, locus, ranked, scratch)[0]
-            for b in range(len(permutations)):
-                value = r[b, lane]
-                if value == value:
-                    reached = np.uintp(guide[guide_step(value)])
-                    # Two steps without a branch to mispredict are nearly always enough.
-                    reached += np.uintp(value >= edges[reached])
-                    reached += np.uintp(value >= edges[reached])
-                    while value >= edges[reached]:
-                        reached += np.uintp(1)
-                    counts[reached] += 1
+        lanes = min(WIDTH, len(x) - start)
+        for b in range(len(permutations)):
+            for lane in range(lanes, WIDTH):
+                r[b, lane] = np.nan
+        count_reached(r.reshape(-1), guide, edges, reached, counts)

@@ -65,6 +65,7 @@ class Cohort:
         least = GOOD_MATCH * min(len(self.samples), len(self.features), len(clinical.lines))
         ids = clinical.ids(clinical.best_id_column(self.samples.append(self.features), least=least))
         matrix = oriented(self.matrix, ids, self.account)
+        ids = respelt(ids, matrix.samples, clinical.source, self.account)
         named = ids != ""
         shared = join(matrix.samples, matrix.source, ids[named], clinical.source, self.account)
         self.matrix = matrix.select(shared)
@@ -86,6 +87,18 @@ def oriented(matrix: Matrix, samples: pd.Index, account: Account) -> Matrix:
         f"Samples were found in the rows of {matrix.source}, so it was transposed."
     )
     return matrix.transposed()
+
+
+def respelt(ids: pd.Index, known: pd.Index, source: Source, account: Account) -> pd.Index:
+    """The ids in the letter case of the known ones, if that alone keeps most from matching."""
+    distinct = ids.unique()
+    spellings = {label.lower(): label for label in known}
+    changed = pd.Index([spellings.get(label.lower(), label) for label in distinct], dtype=object)
+    safe = len(spellings) == len(known) and changed.is_unique
+    if not safe or overlap(distinct, known) >= GOOD_MATCH * overlap(changed, known):
+        return ids
+    account.notes.append(f"The sample ids of {source} were matched in another letter case.")
+    return changed[distinct.get_indexer(ids)]
 
 
 def join(

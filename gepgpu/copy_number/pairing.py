@@ -1,12 +1,12 @@
 """Joins expression to copy number by sample, and gives each gene its own locus."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from cpu_fallback.contract import Counts
-from gepgpu.cohort import GOOD_MATCH, Cohort, join, oriented, overlap
+from gepgpu.cohort import GOOD_MATCH, Cohort, join, oriented, overlap, respelt
 from gepgpu.copy_number.segments import Segments
 from gepgpu.errors import InputError, check_choice, check_count, examples
 from gepgpu.genome.builds import BUILDS
@@ -63,7 +63,7 @@ def pair(cohort: Cohort, options: PairingOptions, run: Run) -> Pairing:
         raise InputError("Segments need --genes, the position of each gene, and take no --loci.")
     table = load_table(options.copy_number, "copy number")
     run.inputs["copy_number"] = table.source
-    segments = Segments.read(table, options.genome)
+    segments = Segments.read(table, options.genome, cohort.samples, run.account)
     expression = cohort.matrix
     if cohort.clinical is None:
         expression = oriented(expression, segments.samples, run.account)
@@ -86,6 +86,8 @@ def _pair_matrices(
         run.note(f"Samples were found in the rows of {expression.source}, so it was transposed.")
         expression = expression.transposed()
     copy_number = oriented(copy_number, expression.samples, run.account)
+    ids = respelt(copy_number.samples, expression.samples, copy_number.source, run.account)
+    copy_number = replace(copy_number, samples=ids)
     samples = join(
         expression.samples, expression.source, copy_number.samples, copy_number.source, run.account
     )

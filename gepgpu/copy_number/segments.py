@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from cpu_fallback.contract import Counts, Floats
-from gepgpu.cohort import Account
+from gepgpu.cohort import Account, respelt
 from gepgpu.errors import InputError, examples
 from gepgpu.genome.positions import coordinates, midpoints, nearest
 from gepgpu.io.seg import seg_columns
@@ -23,11 +23,14 @@ class Segments:
     source: Source
 
     @classmethod
-    def read(cls, table: Table, build: str | None) -> "Segments":
+    def read(cls, table: Table, build: str | None, known: pd.Index, account: Account) -> "Segments":
         sample, *place, mean = seg_columns(table)
         frame = coordinates(table, place, build)
-        frame = frame.assign(sample=table.ids(sample), value=table.numbers(mean))
-        return cls(frame, table.source)
+        frame = frame.assign(
+            sample=respelt(table.ids(sample), known, table.source, account),
+            value=table.numbers(mean),
+        )
+        return cls(frame[frame.chromosome != ""], table.source)
 
     @property
     def samples(self) -> pd.Index:
@@ -42,7 +45,7 @@ class Segments:
         of the nearest segment that overlaps the gene. With none it is missing. Where
         several hold the middle, as from replicate arrays, it is their mean.
         """
-        covered = genes.chromosome.isin(set(self.frame.chromosome) - {""})
+        covered = genes.chromosome.isin(self.frame.chromosome)
         if not covered.any():
             raise InputError(
                 f"No gene is on a chromosome of {self.source}, which has "

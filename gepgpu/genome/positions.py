@@ -49,7 +49,7 @@ def coordinates(table: Table, columns: list[int], build: str | None) -> pd.DataF
     """Positions from the columns for chromosome, start and end."""
     spelt = pd.Series(table.text(columns[0]), dtype=object)
     names = spelt.map({text: chromosome_name(text) for text in spelt.unique()})
-    a, b = table.numbers(columns[1]), table.numbers(columns[2])
+    a, b = (table.numbers(column, whole=True) for column in columns[1:])
     for column, values in zip(columns[1:], (a, b), strict=True):
         table.refuse(values < 0, column, "is negative. Give positions without the strand's sign.")
     start, end = np.fmin(a, b), np.fmax(a, b)

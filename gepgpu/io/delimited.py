@@ -128,10 +128,12 @@ def _header_position(head: list[list[str]]) -> int | None:
 
 
 def _is_title(head: list[list[str]], numeric: list[bool], row: int, names: int) -> bool:
-    later = numeric[names + 1 :]
-    short = _filled(head[row]) < _filled(head[names])
+    """Where it is just one cell short, it could also be R's header above a row of data."""
+    short_by, later = _filled(head[names]) - _filled(head[row]), numeric[names + 1 :]
     wordy = not numeric[names] and all(cell.strip() not in ("", "NA") for cell in head[names][1:3])
-    return short and wordy and 2 * sum(later) > len(later)
+    if short_by > 1 and 2 * sum(_filled(cells) > _filled(head[row]) for cells in head) > len(head):
+        return True
+    return short_by > 0 and wordy and 2 * sum(later) > len(later)
 
 
 def _rectangular(rows: Iterable[Row], used: list[int], path: File) -> Iterator[Row]:

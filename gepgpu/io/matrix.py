@@ -15,6 +15,7 @@ from gepgpu.io.parquet import is_parquet, read_parquet
 from gepgpu.io.source import File
 
 BATCH_CELLS = 2**17
+TOTALS = {"total", "totals", "grand total", "sum", "mean", "average"}
 
 
 def read_matrix(path: File) -> pd.DataFrame:
@@ -33,6 +34,8 @@ def read_matrix(path: File) -> pd.DataFrame:
         for batch_ids, values in _batches(text, path):
             ids += batch_ids
             blocks.append(values)
+    if ids and ids[-1].strip().lower() in TOTALS:
+        raise InputError(f"{path}: the last row, {ids[-1]!r}, sums up the others. Remove it.")
     return pd.DataFrame(np.concatenate(blocks), pd.Index(ids, name=corner), columns, copy=False)
 
 
@@ -48,5 +51,7 @@ def _batches(text: Delimited, path: File) -> Iterator[tuple[list[str], Floats]]:
         flat: list[str] = []
         for _, cells in batch:
             flat += cells[1:]
-        values = reader.read(flat, partial(place, batch))
-        yield [cells[0] for _, cells in batch], values.reshape(len(batch), width)
+        values = reader.read(flat, partial(place, batch)).reshape(len(batch), width)
+        ids = [cells[0] for _, cells in batch]
+        kept = [i for i, name in enumerate(ids) if name.strip() or not np.isnan(values[i]).all()]
+        yield [ids[i] for i in kept], values[kept]

@@ -45,6 +45,10 @@ class NumberReader:
             numbers = pc.cast(text, pa.float64())
         except pa.ArrowInvalid:
             text = pc.replace_substring(text, "\N{MINUS SIGN}", "-")
+            if pc.any(comma := pc.match_substring_regex(text, r"^-?\d+,\d+$")).as_py():
+                raise refuse(
+                    comma, "has a comma, and others a decimal point. Use just one."
+                ) from None
             if pc.any(wrong := pc.invert(pc.match_substring_regex(text, _NUMBER))).as_py():
                 fix = "Write a plain number, or NA if it is missing; remove columns of text."
                 raise refuse(wrong, f"is not a number. {fix}") from None

@@ -17,6 +17,7 @@ from gepgpu.io.parquet import is_parquet, read_parquet
 from gepgpu.io.source import File, Source, file_source
 
 ID_COLUMNS = {"id", "sample", "sampleid", "patient", "patientid", "barcode", "feature", "locus"}
+_GROUPED = re.compile(r"\d{1,3}(([,\s]\d{3})+|(\.\d{3}){2,})")
 
 
 def as_ids(labels: Iterable[object]) -> pd.Index:
@@ -100,15 +101,17 @@ class Table:
         """The cells, empty where missing."""
         return ["" if cell.lower() in MISSING else cell for cell in self.ids(column)]
 
-    def numbers(self, column: int) -> Floats:
-        """The cells, NaN where missing. Infinity is refused."""
+    def numbers(self, column: int, *, whole: bool = False) -> Floats:
+        """The cells, NaN where missing. Only in whole numbers is 1,234 sure to be a thousand."""
         cells = self.frame.iloc[:, column]
         numbers: Floats
         if pd.api.types.is_numeric_dtype(cells):
             numbers = cells.to_numpy(np.float64, na_value=np.nan)
         else:
-            reader = NumberReader(self.separator)
-            numbers = reader.read(self.text(column), lambda row: self.place(row, column))
+            text = self.text(column)
+            if whole:
+                text = [re.sub(r"\D", "", c) if _GROUPED.fullmatch(c) else c for c in text]
+            numbers = NumberReader(self.separator).read(text, lambda row: self.place(row, column))
         self.refuse(np.isinf(numbers), column, "is not finite. Correct it, or write NA.")
         return numbers
 

@@ -1,0 +1,111 @@
+import inspect
+import json
+import shlex
+
+import pandas as pd
+import pytest
+
+import gepgpu
+from gepgpu.cli import analyses
+from gepgpu.cli.app import main
+from tests.simulate import copy_number_tables, survival_tables
+
+COHORT = "--expression e0.tsv --clinical c0.csv"
+
+
+def run(command):
+    with pytest.raises(SystemExit) as end:
+        main(shlex.split(command))
+    return end.value.code
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for seed in range(3):
+        expression, clinical = survival_tables(seed=seed, effect=0.5)
+        expression.to_csv(f"e{seed}.tsv", sep="\t")
+        clinical.to_csv(f"c{seed}.csv")
+    copy_number_tables(12, 60)[1].to_parquet("copy.parquet")
+    (tmp_path / "signature.txt").write_text("g0\ng5\n")
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "options"),
+    [
+        (
+            "scan",
+            "--ties breslow --test score --permutations 9",
+            {"ties": "breslow", "test": "score", "permutations": 9},
+        ),
+        (
+            "challenge",
+            "--validate e1.tsv c1.csv --signature signature.txt --validate=e2.tsv c2.csv --sizes 1-4 --draws 50",
+            {
+                "signature": ["g0", "g5"],
+                "sizes": range(1, 5),
+                "draws": 50,
+                "validate": [("e1.tsv", "c1.csv"), ("e2.tsv", "c2.csv")],
+            },
+        ),
+        (
+            "correlate",
+            "--copy-number copy.parquet --all-pairs --min-r 0.2",
+            {"copy_number": "copy.parquet", "all_pairs": True, "min_r": 0.2},
+        ),
+    ],
+)
+def test_a_command_gives_what_its_function_gives(backend, tmp_path, capsys, name, flags, options):
+    assert (
+        run(f"{name} {COHORT} {flags} --seed 7 --backend {backend} --memory-limit 64MB --out out")
+        == 0
+    )
+    expected = getattr(gepgpu, name)(
+        gepgpu.Cohort("e0.tsv", "c0.csv"), **options, seed=7, backend=backend
+    )
+    expected.save("expected")
+    for path in (tmp_path / "expected").glob("*.tsv"):
+        pd.testing.assert_frame_equal(
+            *(pd.read_csv(p, sep="\t") for p in (path, f"out/{path.name}")), rtol=1e-9
+        )
+    assert json.loads((tmp_path / "out/summary.json").read_text())["backend"] == backend
+    assert capsys.readouterr().out == f"{expected}\nReport: out/report.html\n"
+
+
+@pytest.mark.parametrize("name", ["scan", "challenge", "correlate"])
+def test_flags_are_the_functions_keywords_with_the_same_defaults(name):
+    keywords = dict(inspect.signature(getattr(gepgpu, name)).parameters)
+    flags = inspect.signature(getattr(analyses, f"{name}_command")).parameters
+    del keywords["cohort"]
+    assert set(flags) == {"expression", "clinical", *keywords}
+    for key in keywords.keys() - {"out", "validate"}:
+        assert flags[key].default == keywords[key].default, key
+        assert keywords[key].kind == inspect.Parameter.KEYWORD_ONLY
+    assert run(f"{name} --help") == 0
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("scan --expression absent.tsv --clinical c0.csv", "absent.tsv: no such file"),
+        ("scan --expression e0.tsv --clinical signature.txt", "signature.txt holds no table"),
+        (f"scan {COHORT} --event time", "--event-value"),
+        (f"challenge {COHORT} --signature g0,zz", "lacks 'zz'"),
+        (f"challenge {COHORT} --signature g0,g1 --validate e1.tsv", "--validate takes two files"),
+        ("correlate --expression e0.tsv --copy-number c0.csv", "No gene has a locus"),
+    ],
+)
+def test_bad_input_is_one_message_and_no_output(tmp_path, capsys, command, message):
+    before = set(tmp_path.iterdir())
+    assert run(f"{command} --backend cpu --out out") == 2
+    printed = capsys.readouterr()
+    assert message in printed.err
+    assert (printed.err.count("\n"), printed.out) == (1, "")
+    assert set(tmp_path.iterdir()) == before
+
+
+def test_version_and_doctor(capsys):
+    assert run("--version") == run("doctor") == 0
+    printed = capsys.readouterr().out
+    assert printed.startswith(f"gepgpu {gepgpu.__version__}\n")
+    assert "Back end" in printed
