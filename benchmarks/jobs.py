@@ -22,7 +22,7 @@ def frame(values, prefix="g"):
 
 
 def survival_tables(genes, patients):
-    """Skewed genes that load on a shared risk factor. Times are in days, and about half are events."""
+    """Skewed genes that load on a shared risk factor. Times are days; half are events."""
     random = np.random.default_rng(0)
     risk = random.normal(size=patients)
     values = 6 + random.gamma(8, 0.35, (genes, patients))

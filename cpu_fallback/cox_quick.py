@@ -81,7 +81,7 @@ def sweep(
     beta: Lanes,
     at_zero: bool,
 ) -> tuple[Lanes, Lanes, Lanes, Lanes, Lanes, Lanes, Lanes]:
-    """Events, the log-likelihood as a (rest, power of two) pair, the score, and cumulants 2 to 4."""
+    """Events, the log-likelihood as ``rest - power * LN2``, the score, and cumulants 2 to 4."""
     zero = fill(0)
     sums = (zero, zero, zero, zero, zero)
     events = event_sum = k1 = k2 = k3 = k4 = power = zero

@@ -34,9 +34,7 @@ class CpuKernels:
         return values
 
     def upload_for_product(self, values: Floats) -> UnitRows:
-        unit = np.empty(values.shape, np.float32)
-        product.unit_rows(values, unit)
-        return UnitRows(values, unit)
+        return UnitRows.of(values)
 
     def cox_fit(self, rows: Floats, risk_sets: RiskSets) -> Floats:
         fits = np.empty((c.N_FIELDS, len(rows)))
@@ -89,8 +87,7 @@ class CpuKernels:
     ) -> Counts:
         counts = np.zeros(len(screen.thresholds), np.int64)
         for permutation in permutations:
-            permuted = UnitRows(x.values.take(permutation, 1), x.unit.take(permutation, 1))
-            for hits in product.product_hits(permuted, y, screen):
+            for hits in product.product_hits(x.permuted(permutation), y, screen):
                 reached = np.searchsorted(screen.thresholds, np.abs(hits.r), side="right")
                 np.add.at(counts, reached - 1, copies[hits.y].astype(np.int64))
         return counts

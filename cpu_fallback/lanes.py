@@ -37,6 +37,12 @@ def helper(function: _F) -> _F:
     return cast(_F, numba.njit(function, error_model="numpy", no_cpython_wrapper=True))
 
 
+def reduction(function: _F) -> _F:
+    """Compile a helper whose sums may be reordered, so that plain loops vectorise."""
+    options = {"error_model": "numpy", "no_cpython_wrapper": True, "fastmath": {"reassoc"}}
+    return cast(_F, numba.njit(function, **options))
+
+
 def inline(function: _F) -> _F:
     """Compile a helper into each of its callers."""
     compiled = numba.njit(function, error_model="numpy", no_cpython_wrapper=True, forceinline=True)

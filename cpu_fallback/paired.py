@@ -87,8 +87,8 @@ def paired_counts(
         edges[k] = thresholds[k]
     for start in range(0, len(x), WIDTH):
         for lane in range(WIDTH):
-            unit_row(x[min(start + lane, len(x) - 1)], np.nan, x_tile[:, lane])
-            unit_row(y[min(start + lane, len(x) - 1)], np.nan, y_tile[:, lane])
+            unit_row(x[min(start + lane, len(x) - 1)], x_tile[:, lane])
+            unit_row(y[min(start + lane, len(x) - 1)], y_tile[:, lane])
         dot_products(x_tile, y_tile, permutations, r)
         for lane in range(min(WIDTH, len(x) - start)):
             if np.isnan(r[0, lane]):

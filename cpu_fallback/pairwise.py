@@ -5,15 +5,14 @@ Twin of ``pairwise.cuh``. The batched kernels come here for whatever a dot produ
 
 import math
 
-import numba
 import numpy as np
 
 from cpu_fallback import contract as c
 from cpu_fallback.contract import Floats
-from cpu_fallback.lanes import helper
+from cpu_fallback.lanes import helper, reduction
 
 
-@numba.njit(fastmath={"reassoc"}, error_model="numpy", no_cpython_wrapper=True)  # to vectorise
+@reduction
 def pearson(x: Floats, y: Floats) -> tuple[float, int]:
     """r, or NaN if either side is constant, and the number of complete samples."""
     n, sum_x, sum_y = 0, 0.0, 0.0
@@ -66,11 +65,11 @@ def pair_r(x: Floats, y: Floats, ranked: bool, scratch: Floats) -> tuple[float, 
 
 
 @helper
-def unit_row(x: Floats, if_constant: float, out: Floats) -> None:
+def unit_row(x: Floats, out: Floats) -> None:
     """Centre and scale to length 1, so that r is a dot product.
 
-    A row with a missing value becomes NaN, and so does each of its dot products, which sends that
-    pair to ``pair_r``. A constant row becomes ``if_constant``: NaN to do the same, or 0.
+    A row that is constant or has a missing value becomes NaN. So does each of its dot products,
+    which sends that pair to ``pair_r``.
     """
     total = squares = 0.0
     for i in range(len(x)):
@@ -78,6 +77,6 @@ def unit_row(x: Floats, if_constant: float, out: Floats) -> None:
     mean = total / len(x)
     for i in range(len(x)):
         squares += (x[i] - mean) * (x[i] - mean)
-    scale = if_constant if squares <= len(x) * (c.FLAT * mean) ** 2 else 1 / math.sqrt(squares)
+    scale = np.nan if squares <= len(x) * (c.FLAT * mean) ** 2 else 1 / math.sqrt(squares)
     for i in range(len(x)):
         out[i] = (x[i] - mean) * scale

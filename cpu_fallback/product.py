@@ -3,15 +3,17 @@
 BLAS screens in float32; whatever comes near the threshold is redone in float64.
 """
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from cpu_fallback import contract as c
 from cpu_fallback.contract import Floats, Hits, Indices, Screen, screen_margin
 from cpu_fallback.lanes import kernel
-from cpu_fallback.pairwise import pair_r, unit_row
+from cpu_fallback.pairwise import pair_r
 
 Singles = NDArray[np.float32]
 
@@ -20,35 +22,125 @@ STRIDE = 64  # products tested at once, without a branch
 
 
 class UnitRows(NamedTuple):
-    """Rows, and their float32 unit vectors."""
+    """Rows, and their unit vectors with the complete ones first, so that few tiles are mixed.
+
+    Attributes:
+        rows: the row of ``values`` that each unit vector stands for.
+        unit: centred and of length 1 over the samples present, and NaN at the others.
+        length: that of the centred row, or 0 if it is constant.
+        present: how many samples the row has.
+    """
 
     values: Floats
+    rows: Indices
     unit: Singles
+    length: Singles
+    present: Singles
+
+    @classmethod
+    def of(cls, values: Floats) -> "UnitRows":
+        rows = np.argsort(np.isnan(values.sum(axis=1)), kind="stable").astype(np.int32)
+        unit, (length, present) = (
+            np.empty(values.shape, np.float32),
+            np.empty((2, len(rows)), np.float32),
+        )
+        unit_rows(values, rows, unit, length, present)
+        return cls(values, rows, unit, length, present)
+
+    def permuted(self, permutation: Indices) -> "UnitRows":
+        values = self.values.take(permutation, axis=1)
+        values.flags.writeable = self.values.flags.writeable  # or Numba would compile again
+        return self._replace(values=values, unit=self.unit.take(permutation, axis=1))
+
+    def tiles(self, size: int) -> list["UnitRows"]:
+        parts = (slice(start, start + size) for start in range(0, len(self.rows), size))
+        return [self._make([self.values, *(field[part] for field in self[1:])]) for part in parts]
+
+    @property
+    def complete(self) -> bool:
+        return bool(self.present[-1] == self.values.shape[1])
 
 
 @kernel
-def unit_rows(values: Floats, out: Singles) -> None:
-    unit = np.empty(values.shape[1])
-    for row in range(len(values)):
-        unit_row(values[row], 0.0, unit)
-        for i in range(len(unit)):
-            out[row, i] = unit[i]
+def unit_rows(
+    values: Floats, rows: Indices, unit: Singles, length: Singles, present: Singles
+) -> None:
+    for k in range(len(rows)):
+        x, n, total, squares = values[rows[k]], 0, 0.0, 0.0
+        for value in x:
+            n += value == value
+            total += value if value == value else 0.0
+        mean = total / n
+        for value in x:
+            squares += (value - mean) ** 2 if value == value else 0.0
+        varies = squares > n * (c.FLAT * mean) ** 2
+        scale = 1 / math.sqrt(squares) if varies else 0.0
+        for i in range(len(x)):
+            unit[k, i] = (x[i] - mean) * scale
+        length[k], present[k] = max(math.sqrt(squares), 1e-30) if varies else 0.0, n
+
+
+def pairwise_sums(x: Singles, y: Singles, sums: Singles) -> None:
+    """Fill (6, x rows, y rows) with sums over shared samples: of xy, 1, x, x^2, y and y^2."""
+    has_x, has_y = (x == x).astype(np.float32), (y == y).astype(np.float32)
+    x, y = np.where(x == x, x, 0), np.where(y == y, y, 0)
+    factors = (x, y), (has_x, has_y), (x, has_y), (x * x, has_y), (has_x, y), (has_x, y * y)
+    for out, (left, right) in zip(sums, factors, strict=True):
+        np.matmul(left, right.T, out=out)
+
+
+@kernel
+def bound_r(
+    sums: Singles,
+    x_length: Singles,
+    x_present: Singles,
+    y_length: Singles,
+    y_present: Singles,
+    ranked: bool,
+    margin: float,
+) -> None:
+    """Replace ``sums[0]`` by an upper bound on |r| over the shared samples.
+
+    Each centred sum is off by at most 4 margins. Taking ranks again after losing k samples moves
+    each by 0 to k, which turns the centred vector by an angle whose sine is at most
+    k sqrt(n) / 2 over its length; r changes by no more than the two angles.
+    """
+    error, turn, zero = np.float32(4 * margin), np.float32(ranked * math.pi / 4), np.float32(0)
+    for i in range(sums.shape[1]):
+        xy, shared, x, xx, y, yy = (
+            sums[0, i],
+            sums[1, i],
+            sums[2, i],
+            sums[3, i],
+            sums[4, i],
+            sums[5, i],
+        )
+        for j in range(len(xy)):
+            n = shared[j]
+            spread_x = np.sqrt(max(xx[j] - x[j] * x[j] / n - error, zero))
+            spread_y = np.sqrt(max(yy[j] - y[j] * y[j] / n - error, zero))
+            r = (abs(xy[j] - x[j] * y[j] / n) + error) / (spread_x * spread_y)
+            if ranked:
+                lost_x = (x_present[i] - n) / (x_length[i] * spread_x)
+                lost_y = (y_present[j] - n) / (y_length[j] * spread_y)
+                r += turn * np.sqrt(n) * (lost_x + lost_y)
+            xy[j] = r if (x_length[i] > 0) & (y_length[j] > 0) else zero
 
 
 @kernel
 def settle(
     products: Singles,
     x: Floats,
+    x_rows: Indices,
     y: Floats,
+    y_rows: Indices,
     ranked: bool,
     min_samples: int,
     min_r: float,
     bound: np.float32,
-    cells: Indices,
-    r: Floats,
-    n: Indices,
+    hits: Hits,
 ) -> int:
-    """List the cells of a flattened tile whose exact |r| reaches ``min_r``, and count them."""
+    """List the pairs of a flattened tile whose exact |r| reaches ``min_r``, and count them."""
     scratch = np.empty((3, x.shape[1]))
     found = 0
     for start in range(0, len(products), STRIDE):
@@ -60,29 +152,27 @@ def settle(
             continue
         for k in range(len(stretch)):
             if not abs(stretch[k]) < bound:
-                i, j = divmod(start + k, len(y))
-                r[found], n[found] = pair_r(x[i], y[j], ranked, scratch)
-                cells[found] = start + k
-                found += abs(r[found]) >= min_r and n[found] >= min_samples
+                i, j = x_rows[(start + k) // len(y_rows)], y_rows[(start + k) % len(y_rows)]
+                r, n = pair_r(x[i], y[j], ranked, scratch)
+                hits.x[found], hits.y[found], hits.r[found], hits.n[found] = i, j, r, n
+                found += abs(r) >= min_r and n >= min_samples
     return found
 
 
 def product_hits(x: UnitRows, y: UnitRows, screen: Screen) -> Iterator[Hits]:
     """The hits of each tile that has any."""
-    min_r = screen.thresholds[0]
-    bound = np.float32(min_r - screen_margin(x.values.shape[1]))
-    rule = (screen.ranked, screen.min_samples, min_r, bound)
-    size = min(TILE_X, len(x.values)) * min(TILE_Y, len(y.values))
-    buffer, r = np.empty(size, np.float32), np.empty(size)
-    cells, n = np.empty(size, np.int32), np.empty(size, np.int32)
-    for top in range(0, len(x.values), TILE_X):
-        genes = slice(top, top + TILE_X)
-        for left in range(0, len(y.values), TILE_Y):
-            loci = slice(left, left + TILE_Y)
-            a, b = x.unit[genes], y.unit[loci]
-            products = buffer[: len(a) * len(b)]
-            np.matmul(a, b.T, out=products.reshape(len(a), len(b)))
-            found = settle(products, x.values[genes], y.values[loci], *rule, cells, r, n)
-            if found:
-                i, j = np.divmod(cells[:found], len(b))
-                yield Hits(i + top, j + left, r[:found].copy(), n[:found].copy())
+    min_r, margin = screen.thresholds[0], screen_margin(x.values.shape[1])
+    rule = (screen.ranked, screen.min_samples, min_r, np.float32(min_r - margin))
+    size = min(TILE_X, len(x.rows)) * min(TILE_Y, len(y.rows))
+    buffer, indices = np.empty(6 * size, np.float32), np.empty((3, size), np.int32)
+    hits, y_tiles = Hits(indices[0], indices[1], np.empty(size), indices[2]), y.tiles(TILE_Y)
+    for a in x.tiles(TILE_X):
+        for b in y_tiles:
+            sums = buffer[: 6 * len(a.rows) * len(b.rows)].reshape(6, len(a.rows), len(b.rows))
+            if a.complete and b.complete:
+                np.matmul(a.unit, b.unit.T, out=sums[0])
+            else:
+                pairwise_sums(a.unit, b.unit, sums)
+                bound_r(sums, a.length, a.present, b.length, b.present, screen.ranked, margin)
+            if found := settle(sums[0].ravel(), x.values, a.rows, y.values, b.rows, *rule, hits):
+                yield Hits._make(column[:found].copy() for column in hits)

@@ -37,7 +37,8 @@ class Matrix:
     Attributes:
         stored: (features, all samples), float32 or float64. Only this class reads it.
         columns: the column of ``stored`` for each of ``samples``, or None for all in order.
-        limits: values are clipped to these before anything else.
+        missing_below: lower values are missing.
+        clip: values are limited to plus and minus this.
         totals: each sample's total count, for logcpm.
     """
 
@@ -47,7 +48,8 @@ class Matrix:
     source: Source
     extent: Extent
     columns: Counts | None = None
-    limits: tuple[float, float] | None = None
+    missing_below: float | None = None
+    clip: float | None = None
     transform: str = "none"
     totals: Floats | None = None
 
@@ -57,8 +59,10 @@ class Matrix:
         if self.columns is not None:
             block = block.take(self.columns, axis=1)
         block = block.astype(np.float64, copy=False)
-        if self.limits is not None:
-            block = np.clip(block, *self.limits)
+        if self.missing_below is not None:
+            block = np.where(block < self.missing_below, np.nan, block)
+        if self.clip is not None:
+            block = np.clip(block, -self.clip, self.clip)
         if self.transform in ("log2", "log10"):
             block = (np.log2 if self.transform == "log2" else np.log10)(np.maximum(block, 1))
         elif self.transform != "none":
@@ -66,6 +70,11 @@ class Matrix:
         view = block.view()
         view.flags.writeable = False  # always, so that Numba compiles each kernel for one type
         return view
+
+    @property
+    def complete(self) -> bool:
+        """True only if no value is missing."""
+        return self.extent.complete and self.missing_below is None
 
     def blocks(self) -> list[range]:
         """Small blocks that cover the rows, for a pass on the host."""

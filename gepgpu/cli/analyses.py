@@ -103,7 +103,8 @@ def challenge_command(
 ) -> None:
     """Rank a signature against random ones, or against all of them."""
     flags, files = locals().copy(), validate or []
-    _run(challenge, **flags | {"validate": list(zip(files[::2], files[1::2], strict=True))})
+    flags["validate"] = list(zip(files[::2], files[1::2], strict=True))
+    _run(challenge, **flags)
 
 
 def correlate_command(

@@ -62,12 +62,12 @@ def correlate(
         genome: "hg18", "hg19" or "hg38". It checks positions, and places cytobands.
         max_distance: the furthest, in bases, that a gene's nearest locus may be.
         samples_in: "columns" or "rows" of the expression matrix, where the ids cannot tell.
-        clip: limit copy number to plus and minus this.
+        clip: limit copy number to plus and minus this. Else log ratios below -10 are missing.
         method: "pearson" or "spearman".
         permutations: of the samples, for the FDR. With 0 there is no FDR.
         fdr: the cutoff is the lowest observed r with at most this FDR.
         cutoff: a fixed cutoff instead, such as the paper's 0.35. Its FDR is reported.
-        all_pairs: also correlate every gene with every locus. ``result.read("pairs")`` has the hits.
+        all_pairs: also correlate every gene with every locus. See ``result.read("pairs")``.
         min_r: the smallest absolute r of a hit.
         pair_permutations: for the FDR of the hits. By default 20, or ``permutations`` if fewer.
 
@@ -158,7 +158,7 @@ def _sensitive_genes(
     sensitive = r >= (np.inf if cutoff is None else cutoff - TIE)
 
     columns = {
-        "locus": np.append(pairing.copy_number.features.to_numpy(object), None)[own],
+        "locus": np.array([*pairing.copy_number.features.tolist(), None], object)[own],
         "n": n,
         "r": r,
         "p": correlation_p(r, n),
@@ -193,25 +193,22 @@ def _sensitive_genes(
 
 def _finding(headline: Mapping[str, Any], min_r: float) -> str:
     def rate(fdr: float) -> str:
-        return "" if np.isnan(fdr) else f", FDR {fdr:.2g}"
+        return "" if np.isnan(fdr) else f" (FDR {fdr:.2g})"
 
-    tested, paper = headline["n_tested"], headline["paper_cutoff"]
-    if headline["cutoff"] is not None:
-        text = (
-            f"{headline['n_sensitive']:,} of {tested:,} genes tested follow the copy number of "
-            f"their own locus (r >= {headline['cutoff']:.3f}{rate(headline['fdr'])})."
-        )
+    cutoff, paper = headline["cutoff"], headline["paper_cutoff"]
+    text = (
+        f"{headline['n_sensitive']:,} of {headline['n_tested']:,} genes tested follow the copy "
+        "number of their own locus"
+    )
+    if cutoff is None:
+        text += ": no cutoff on r is shown to meet the FDR."
     else:
-        text = (
-            f"No cutoff reaches the FDR asked for, so none of {tested:,} genes tested is sensitive."
-        )
-    if headline["cutoff"] != PAPER_CUTOFF and paper["n_sensitive"]:
-        text += (
-            f" A fixed cutoff of {PAPER_CUTOFF} gives {paper['n_sensitive']:,}{rate(paper['fdr'])}."
-        )
+        text += f", at a cutoff of r = {cutoff:.3f}{rate(headline['fdr'])}."
+    if cutoff != PAPER_CUTOFF and paper["n_sensitive"]:
+        text += f" A fixed {PAPER_CUTOFF} gives {paper['n_sensitive']:,}{rate(paper['fdr'])}."
     if "n_hits" in headline:
         text += (
             f" Of all {headline['n_pairs']:,} gene-locus pairs, {headline['n_hits']:,} reach "
-            f"|r| >= {min_r:g}{rate(headline['pairs_fdr'])}."
+            f"|r| = {min_r:g}{rate(headline['pairs_fdr'])}."
         )
     return text

@@ -30,7 +30,7 @@ class Method:
 
     @classmethod
     def named(cls, name: str, x: Matrix, y: Matrix) -> "Method":
-        spearman, complete = name == "spearman", x.extent.complete and y.extent.complete
+        spearman, complete = name == "spearman", x.complete and y.complete
         return cls(spearman, spearman and not complete, min(max(len(x.samples) // 2, 3), 10))
 
     def rows(self, matrix: Matrix, which: range | Counts) -> Floats:

@@ -12,7 +12,7 @@ from gepgpu.version import __version__
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """What was found, the back end that ``auto`` picks, and how to get the GPU if that is not it."""
+    """What was found, the back end that ``auto`` picks, and the fix if that is not the GPU."""
 
     found: dict[str, str]
     backend: str

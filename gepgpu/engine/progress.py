@@ -1,4 +1,4 @@
-"""Progress of long work: a bar on a terminal, and plain lines to the ``gepgpu`` logger elsewhere."""
+"""Progress of long work: a bar on a terminal, and else plain lines to the ``gepgpu`` logger."""
 
 import logging
 import sys

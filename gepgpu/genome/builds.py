@@ -52,7 +52,8 @@ def band_span(text: str, build: str) -> tuple[str, int, int] | None:
     match = _BANDS.match(text.lower())
     if not match or (name := chromosome_name(match[1])) not in HUMAN:
         return None
-    bands, limits = _bands(build), []
+    bands = _bands(build)
+    limits: list[int] = []
     for band in filter(None, match.groups()[1:]):
         # A sub-band finer than the table's lies within its parent.
         while (name, band) not in bands and "." in band:

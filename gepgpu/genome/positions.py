@@ -111,7 +111,7 @@ def nearest(points: Floats, starts: Floats, ends: Floats) -> Counts:
     )
     gaps = np.maximum(np.maximum(starts[candidates] - points, points - ends[candidates]), 0)
     best = np.lexsort((np.abs(middles[candidates] - points), gaps), axis=0)[0]
-    return candidates[best, np.arange(len(points))]
+    return np.asarray(candidates[best, np.arange(len(points))])
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,9 @@ def challenge_page(summary: Mapping[str, Any], tables: Mapping[str, pd.DataFrame
     ]
     if len(sizes) > 1:
         caption = "The share of each size's rivals that beat the signature in the primary cohort."
-        figures.append(Figure("Rivals by size", caption, partial(_by_size, sizes)))
+        figures.append(
+            Figure("Rivals by size", caption, partial(_by_size, sizes), wide=len(cohorts) % 2 == 0)
+        )
 
     own = {"cohort": "Cohort", "n": "Patients", "events": "Events", "hr": "Hazard ratio", "p": "p"}
     rival = {"rank": "Rank", "features": "Features", "hr": "Hazard ratio", "p": "p"}
@@ -58,14 +60,14 @@ def challenge_page(summary: Mapping[str, Any], tables: Mapping[str, pd.DataFrame
             rows.append(Rows(title, _readable(tables[name]), rival, f"{name}.tsv", most=10))
 
     members = [f"{name} ({'up' if w > 0 else 'down'})" for name, w in summary["signature"].items()]
+    listed = ", ".join(members[:20]) + ", and more" * (len(members) > 20)
     method = (
-        f"The signature is {', '.join(members[:20])}{', and more' * (len(members) > 20)}. Its score is "
-        f"{FORMULAS[summary['formula']]}. Rivals are "
+        f"The signature is {listed}. Its score is {FORMULAS[summary['formula']]}. Rivals are "
         f"{'all the other' if summary['exhaustive'] else 'distinct random'} sets from a pool of "
-        f"{summary['pool_size']:,} features, scored by the same formula. Each score was fitted in a "
-        "Cox model, and a rival is better if its likelihood-ratio p is strictly smaller. The "
-        "empirical p is (1 + better + tied) / (1 + rivals). A rank in a cohort that helped to choose "
-        "the signature is optimistic."
+        f"{summary['pool_size']:,} features, scored by the same formula. Each score was fitted in "
+        "a Cox model, and a rival is better if its likelihood-ratio p is strictly smaller. The "
+        "empirical p is (1 + better + tied) / (1 + rivals). A rank in a cohort that helped to "
+        "choose the signature is optimistic."
     )
     return Page("A signature against its rivals", numbers, figures, rows, method)
 

@@ -84,7 +84,7 @@ def correlate_page(
     method = (
         f"Each gene's expression was correlated ({options['method'].capitalize()}) with the copy "
         "number at its own locus, on the samples that have both. The samples were permuted "
-        f"{options['permutations']:,} times, alike for all genes. Only positive correlations count. "
+        f"{options['permutations']:,} times, alike for all genes. Only a positive r counts. "
     )
     if options["cutoff"] is None:
         method += f"The cutoff is the lowest observed r with an FDR of at most {options['fdr']:g}."
@@ -118,7 +118,8 @@ def correlate_page(
         method += (
             f" Every gene was also correlated with all {summary['n_loci']:,} loci "
             f"({summary['n_distinct_loci']:,} of them distinct), with "
-            f"{summary['pair_permutations']:,} permutations for the FDR. The hits are in pairs.parquet."
+            f"{summary['pair_permutations']:,} permutations for the FDR. "
+            "The hits are in pairs.parquet."
         )
     return Page("Expression against copy number", numbers, figures, rows, method)
 

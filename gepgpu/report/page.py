@@ -87,16 +87,20 @@ def cell(value: object) -> str:
         number = float(value)
         if 1000 <= abs(number) < 1e9:
             return f"{number:,.0f}"
-        return f"{number:.1e}" if 0 < abs(number) < 1e-3 else f"{number:.3g}"
+        return f"{number:.1e}" if 0 < abs(number) < 1e-3 else f"{number:#.3g}".rstrip(".")
     return value if isinstance(value, str) else "NA"
 
 
 def label_points(
     axes: "Axes", x: Sequence[float], y: Sequence[float], names: Sequence[str]
 ) -> None:
-    """Name the points in turn, and skip one whose name would cover another's or leave the axes."""
+    """Name the points in turn, and skip one whose name would cover another or leave the axes."""
     axes.figure.draw_without_rendering()  # type: ignore[union-attr]
-    frame, taken = axes.get_window_extent().padded(4), []
+    from matplotlib.transforms import Bbox
+
+    frame = axes.get_window_extent().padded(4)
+    dots = axes.transData.transform(np.column_stack([x, y]))
+    taken = [Bbox([dot - 1, dot + 1]) for dot in dots]
     for point, name in zip(zip(x, y, strict=True), names, strict=True):
         for shift, side in (4, "left"), (-4, "right"):
             text = axes.annotate(
@@ -110,7 +114,7 @@ def label_points(
             )
             box = text.get_window_extent()
             if frame.x0 < box.x0 and box.x1 < frame.x1 and not box.count_overlaps(taken):
-                taken.append(box)
+                taken.append(box.padded(2))
                 break
             text.remove()
 

@@ -37,8 +37,8 @@ def scan_page(summary: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]) ->
     ]
     method = (
         f"Each feature was fitted alone in a Cox proportional-hazards model, with "
-        f"{options['ties'].capitalize()}'s method for ties, on the patients who have a value for it. "
-        f"Features are ranked by the {test} test, and q is Storey's q-value."
+        f"{options['ties'].capitalize()}'s method for ties, on the patients who have a value "
+        f"for it. Features are ranked by the {test} test, and q is Storey's q-value."
     )
     numbers = {
         "Patients": summary["samples_used"],
@@ -79,7 +79,7 @@ def _volcano(genes: pd.DataFrame, axes: "Axes") -> None:
             axes.set_xlabel(f"log2 hazard ratio ({beyond:,} beyond the axis)")
     if found.any():
         axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, handletextpad=0)
-    label_points(axes, x[:6].tolist(), y[:6].tolist(), genes.index[:6])
+    label_points(axes, x[:8].tolist(), y[:8].tolist(), genes.index[:8])
 
 
 def _p_histogram(p: pd.Series, pi0: float, axes: "Axes") -> None:

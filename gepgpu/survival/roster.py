@@ -41,7 +41,7 @@ class Roster:
             return lent * size
         up = lent > 0
         peers = np.where(up, up.sum(), (~up).sum()) if self.formula == MEAN_DIFFERENCE else size
-        return np.sign(lent) * size / peers
+        return np.asarray(np.sign(lent) * size / peers)
 
     def upload(self, cohort: int, patients: Patients, kernels: Kernels) -> Pool:
         rows = patients.matrix.rows(self.rows[cohort]).take(patients.risk_sets.order, axis=1)

@@ -40,7 +40,8 @@ def files(tmp_path, monkeypatch):
         ),
         (
             "challenge",
-            "--validate e1.tsv c1.csv --signature signature.txt --validate=e2.tsv c2.csv --sizes 1-4 --draws 50",
+            "--validate e1.tsv c1.csv --signature signature.txt --validate=e2.tsv c2.csv "
+            "--sizes 1-4 --draws 50",
             {
                 "signature": ["g0", "g5"],
                 "sizes": range(1, 5),

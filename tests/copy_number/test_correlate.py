@@ -143,7 +143,7 @@ def test_too_many_hits_are_refused_at_once(monkeypatch, tmp_path):
 def test_the_logarithm_of_zero_does_not_decide_r():
     expression, copy_number = copy_number_tables()
     copy_number.iloc[0, 0] = -33
-    for options, value in ({}, -3), ({"clip": np.inf}, -33), ({"clip": 5}, -5):
+    for options, value in ({}, np.nan), ({"clip": np.inf}, -33), ({"clip": 5}, -5):
         result = correlate(expression, copy_number, **options)
         expected = expression.iloc[0].corr(copy_number.iloc[0].replace(-33, value))
         assert result.table.r["g0"] == pytest.approx(expected)
@@ -157,11 +157,19 @@ def cptac(cohorts):
     return [pd.read_csv(cohorts / "cptac_ucec" / name, sep="\t", index_col=0) for name in names]
 
 
-@pytest.mark.parametrize("clip", [3, None])
-def test_the_known_answer_for_cptac(backend, cptac, clip):
-    summary = correlate(*cptac, backend, clip=clip, permutations=300).summary
+def test_the_known_answer_for_cptac(backend, cptac):
+    summary = correlate(*cptac, backend, clip=3, permutations=300).summary
     assert summary["cutoff"] == pytest.approx(0.22, abs=0.01)
     assert summary["n_sensitive"] == pytest.approx(8000, abs=250)
+
+
+def test_by_default_the_failed_regions_of_one_cptac_sample_are_left_out(backend, cptac):
+    expression, copy_number = cptac
+    table = correlate(*cptac, backend, permutations=0).table.dropna(subset="r")
+    measured = copy_number.mask(copy_number < -20).loc[table.index]
+    np.testing.assert_allclose(
+        table.r, expression.loc[table.index].corrwith(measured, axis=1), atol=1e-9
+    )
 
 
 def test_shuffled_samples_give_no_sensitive_genes(backend, cptac):

@@ -4,6 +4,7 @@ import itertools
 import math
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -208,6 +209,24 @@ def test_product_hits_and_their_counts(kernels, ranked):
     copies, r = np.arange(131, dtype=np.int32), np.abs(every_r(x[:, permutation[0]]))
     counts = kernels.product_counts(*rows, screen, permutation, copies)
     assert [counts.sum(), counts[1]] == [((r >= t) * copies).sum() for t in screen.thresholds]
+
+
+@pytest.mark.parametrize("ranked", [False, True])
+@pytest.mark.parametrize("missing", [0.01, 0.3])
+def test_screening_loses_no_hit_among_outliers_ties_and_missing_values(kernels, ranked, missing):
+    random = np.random.default_rng(0)
+    x, y = (random.standard_t(0.7, size=(rows, 24)).round() for rows in (400, 530))
+    for values in x, y:
+        values[::3] = values[::3] > 0
+        values[random.random(values.shape) < missing] = np.nan
+    method = "spearman" if ranked else "pearson"
+    r = pd.DataFrame(np.vstack([x, y]).T).corr(method, min_periods=3).to_numpy()[:400, 400:]
+    if ranked:
+        x, y = (stats.rankdata(values, axis=1, nan_policy="omit") for values in (x, y))
+    rows = kernels.upload_for_product(x), kernels.upload_for_product(y)
+    hits = kernels.product_hits(*rows, c.Screen(ranked, 3, np.array([0.5 - c.TIE])))
+    expected = np.argwhere(np.abs(r) >= 0.5 - c.TIE)
+    assert sorted(np.transpose([hits.x, hits.y]).tolist()) == expected.tolist()
 
 
 def test_float32_screening_loses_no_borderline_hit(kernels):

@@ -196,7 +196,7 @@ def test_a_signature_outside_the_pool_loses_no_rival():
 def test_a_shared_id_is_never_guessed():
     expression, clinical = survival_tables(6)
     cohort = Cohort(expression.rename({"g1": "g0"}), clinical)
-    with pytest.raises(InputError, match="several rows for 'g0'.*'g0#1'"):
+    with pytest.raises(InputError, match=r"several rows for 'g0'.*'g0#1'"):
         gepgpu.challenge(cohort, signature=["g0"], backend="cpu")
     result = gepgpu.challenge(cohort, signature=["g0#2"], pool=["g0", "g5"], backend="cpu")
     assert sorted(result.table.features) == ["g0#1", "g5"]

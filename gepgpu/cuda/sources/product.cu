@@ -1,7 +1,8 @@
 // Every row of x against every row of y. Twin of cpu_fallback/product.py.
 //
 // A thread holds an 8 x 8 tile of float32 products in registers and screens it there, so no product
-// is ever written to memory. Whatever comes near the threshold is redone in float64.
+// is ever written to memory. Whatever comes near the threshold is redone in float64, and so is
+// every pair with a missing value, which the CPU screens further.
 #include "pairwise.cuh"
 
 // A block's threads form 8 rows by 16 columns of tiles, and a warp's 4 by 8.
