@@ -54,7 +54,10 @@ class UnitRows(NamedTuple):
 
     def tiles(self, size: int) -> list["UnitRows"]:
         parts = (slice(start, start + size) for start in range(0, len(self.rows), size))
-        return [self._make([self.values, *(field[part] for field in self[1:])]) for part in parts]
+        return [
+            UnitRows(self.values, self.rows[at], self.unit[at], self.length[at], self.present[at])
+            for at in parts
+        ]
 
     @property
     def complete(self) -> bool:
