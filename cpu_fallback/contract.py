@@ -39,6 +39,9 @@ DIVERGENT_COEF = 1e300  # stands in for infinity, which would give inf * 0
 # Statistics closer than this, relative to 1 + their size, are tied.
 TIE = 1e-9
 
+# An odd number with well-mixed bits, for the hash that orders a generated set.
+HASH_MULTIPLIER = 0x2545F4914F6CDD1D
+
 # Bins in the histogram of rivals' sqrt(chi-square). The last is open-ended.
 RIVAL_BINS = 1024
 
@@ -82,11 +85,13 @@ class Combinations(NamedTuple):
 
     Attributes:
         binomials: (size, features) C(m, j + 1) at [j, m], capped to fit.
+        shuffle: 0 leaves each set ascending. Any other key orders it by a hash of key and rank.
     """
 
     first: int
     length: int
     binomials: Counts
+    shuffle: int
 
 
 class Contest(NamedTuple):

@@ -59,7 +59,7 @@ class CpuKernels:
     ) -> Tally:
         if isinstance(sets, Combinations):
             members = np.empty((sets.length, len(weights)), np.int32)
-            rivals.unrank(sets.first, sets.binomials, members)
+            rivals.unrank(sets.first, sets.binomials, sets.shuffle, members)
         else:
             members = sets
         chi2 = np.stack([self.cox_fit_sums(pool, members, weights)[c.LR] for pool in pools])

@@ -8,7 +8,7 @@ from cpu_fallback.lanes import kernel
 
 
 @kernel
-def unrank(first: int, binomials: Counts, members: Indices) -> None:
+def unrank(first: int, binomials: Counts, shuffle: int, members: Indices) -> None:
     """Fill each row with the set m_0 < m_1 < ... whose rank is the sum of C(m_j, j + 1)."""
     size, features = binomials.shape
     for model in range(len(members)):
@@ -23,6 +23,11 @@ def unrank(first: int, binomials: Counts, members: Indices) -> None:
                     high = middle
             members[model, j] = high = low
             rank -= binomials[j, low]
+        state = np.uint64(shuffle) ^ np.uint64(first + model)
+        for j in range(1, size if shuffle else 0):
+            state = (state ^ (state >> np.uint64(32))) * np.uint64(c.HASH_MULTIPLIER)
+            other = (state >> np.uint64(32)) * np.uint64(j + 1) >> np.uint64(32)
+            members[model, j], members[model, other] = members[model, other], members[model, j]
 
 
 def tally(chi2: Floats, contest: Contest) -> Tally:

@@ -62,8 +62,7 @@ class Cohort:
         return f"Cohort({len(self.features):,} features x {len(self.samples):,} samples)"
 
     def _join(self, clinical: Table) -> None:
-        least = GOOD_MATCH * min(len(self.samples), len(self.features), len(clinical.lines))
-        ids = clinical.ids(clinical.best_id_column(self.samples.append(self.features), least=least))
+        ids = clinical.ids(clinical.id_column(self.samples.append(self.features)))
         matrix = oriented(self.matrix, ids, self.account)
         ids = respelt(ids, matrix.samples, clinical.source, self.account)
         named = ids != ""

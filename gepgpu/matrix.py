@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from cpu_fallback.contract import Counts, Floats
 from gepgpu.errors import InputError, check_choice, examples
 from gepgpu.io.matrix import read_matrix
+from gepgpu.io.names import names_ids
 from gepgpu.io.numbers import NumberReader
 from gepgpu.io.source import File, Source, file_source
 from gepgpu.io.table import as_ids
@@ -96,7 +97,7 @@ class Matrix:
     def on_log_scale(self, transform: str | None) -> "Matrix":
         """Apply ``--transform``, or without one, refuse values that look unlogged."""
         if transform is None:
-            if self.extent.high > UNLOGGED and self._share_above(UNLOGGED) > 0.01:
+            if self.looks_unlogged():
                 raise InputError(
                     f"{self.source} looks unlogged: its 99th percentile is above {UNLOGGED}. Give "
                     "--transform log2 for array signals, log2p1 for TPM, logcpm for raw counts, "
@@ -117,12 +118,14 @@ class Matrix:
             raise InputError(f"{self.source} has no counts for {empty}. Remove those samples.")
         return replace(self, transform=transform, totals=totals)
 
-    def _share_above(self, limit: float) -> float:
+    def looks_unlogged(self) -> bool:
+        if self.extent.high <= UNLOGGED:
+            return False
         above = present = 0
         for block in map(self.rows, self.blocks()):
-            above += int(np.count_nonzero(block > limit))
+            above += int(np.count_nonzero(block > UNLOGGED))
             present += int(np.count_nonzero(block == block))
-        return above / max(present, 1)
+        return above > 0.01 * present
 
 
 def load_matrix(data: pd.DataFrame | File, role: str) -> Matrix:
@@ -134,7 +137,8 @@ def load_matrix(data: pd.DataFrame | File, role: str) -> Matrix:
 
 
 def from_frame(frame: pd.DataFrame, name: str) -> Matrix:
-    if isinstance(frame.index, pd.RangeIndex) and frame.size and isinstance(frame.iat[0, 0], str):
+    unlabelled = isinstance(frame.index, pd.RangeIndex) and not frame.empty
+    if unlabelled and (isinstance(frame.iat[0, 0], str) or names_ids(frame.columns[0])):
         frame = frame.iloc[:, 1:].set_axis(pd.Index(frame.iloc[:, 0]))
     if frame.empty:
         raise InputError(f"{name} is empty. It needs a row a feature and a column a sample.")
@@ -153,8 +157,8 @@ def from_frame(frame: pd.DataFrame, name: str) -> Matrix:
             row, column = np.argwhere(np.abs(block, dtype=np.float64) > LARGEST)[0]
             raise InputError(
                 f"{name}, row {features[rows[row]]!r}, column {samples[column]!r}: "
-                f"{block[row, column]} is no measurement. Write NA, or if it is the logarithm "
-                "of 0, give the unlogged values and --transform."
+                f"{block[row, column]} is no measurement. Write NA in its place. For "
+                "expression, you can instead give the unlogged values and --transform."
             )
     source = Source(name, f"xxh3:{digest.hexdigest()}")
     return Matrix(stored, features, samples, source, Extent(low, high, complete))

@@ -79,6 +79,8 @@ class Result:
         if "n_events" in summary:
             samples += f"; {summary['n_events']:,} events, {summary['n_censored']:,} censored"
         lines = [summary["finding"], samples + "."]
+        if "score" in summary:
+            lines.append(f"Score: {summary['score']}.")
         for reason, dropped in summary["samples_dropped"].items():
             lines.append(f"Dropped {len(dropped):,} ({reason}): {examples(dropped)}.")
         lines += [f"Note: {note}" for note in summary["notes"]]

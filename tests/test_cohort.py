@@ -28,13 +28,23 @@ def test_the_same_cohort_in_another_form(change):
     assert scan(*change(*tables)).table.equals(scan(*tables).table)
 
 
-def test_row_numbers_are_not_mistaken_for_numeric_ids():
+@pytest.mark.parametrize("name", ["sample", "case_id", "tumorID"])
+def test_row_numbers_are_not_mistaken_for_numeric_ids(tmp_path, name):
     expression, clinical = survival_tables()
-    ids = np.random.default_rng(0).permutation(60)
-    numbered = clinical.assign(sample=ids).reset_index(drop=True)
-    assert scan(expression.set_axis(ids, axis=1), numbered).table.equals(
-        scan(expression, clinical).table
-    )
+    ids, expected = 1 + np.random.default_rng(0).permutation(60), scan(expression, clinical).table
+    numbered = clinical.assign(**{name: ids}).reset_index(drop=True)
+    numbered.set_axis(range(1, 61)).to_csv(tmp_path / "r.csv")
+    numbered.set_axis(range(1, 61)).to_csv(tmp_path / "x.csv", index_label="X")
+    for table in numbered, tmp_path / "r.csv", tmp_path / "x.csv":
+        assert scan(expression.set_axis(ids, axis=1), table).table.equals(expected)
+    with pytest.raises(InputError, match="could be in column 'one' or in 'number'"):
+        scan(expression.set_axis(ids, axis=1), numbered.rename(columns={name: "number"}))
+
+
+def test_a_column_of_numeric_feature_ids_is_no_sample():
+    expression, _ = survival_tables(2)
+    cohort = Cohort(expression.set_axis(pd.Index([7157, 1956], name="entrez")).reset_index())
+    assert cohort.features.tolist() == ["7157", "1956"]
 
 
 def test_unmatched_samples_are_listed():

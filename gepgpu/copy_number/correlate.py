@@ -116,7 +116,7 @@ def correlate(
     headline["samples_used"] = shuffles.samples
     page = partial(correlate_page, axis=axis, pair_map=everything.map if everything else None)
     spooled = {"pairs": everything.spooled} if everything else {}
-    return run.finish(_finding(headline, min_r), headline, tables, page, spooled)
+    return run.finish(_finding(headline, min_r, permutations), headline, tables, page, spooled)
 
 
 def _outputs(*, all_pairs: bool) -> list[str]:
@@ -191,7 +191,7 @@ def _sensitive_genes(
     return headline, {"genes": table, "fdr": curve.loc[GRID]}
 
 
-def _finding(headline: Mapping[str, Any], min_r: float) -> str:
+def _finding(headline: Mapping[str, Any], min_r: float, permutations: int) -> str:
     def rate(fdr: float) -> str:
         return "" if np.isnan(fdr) else f" (FDR {fdr:.2g})"
 
@@ -200,8 +200,12 @@ def _finding(headline: Mapping[str, Any], min_r: float) -> str:
         f"{headline['n_sensitive']:,} of {headline['n_tested']:,} genes tested follow the copy "
         "number of their own locus"
     )
-    if cutoff is None:
-        text += ": no cutoff on r is shown to meet the FDR."
+    if cutoff is None and not permutations:
+        text = (
+            f"{headline['n_tested']:,} genes were correlated, with no permutations to set a cutoff."
+        )
+    elif cutoff is None:
+        text += ": no cutoff on r meets the FDR."
     else:
         text += f", at a cutoff of r = {cutoff:.3f}{rate(headline['fdr'])}."
     if cutoff != PAPER_CUTOFF and paper["n_sensitive"]:

@@ -11,16 +11,16 @@ from gepgpu.copy_number.segments import Segments
 from gepgpu.errors import InputError, check_choice, check_count, examples
 from gepgpu.genome.builds import BUILDS
 from gepgpu.genome.positions import by_cytoband, midpoints, nearest, positions_of, unplaced
+from gepgpu.io.names import names_features, names_samples
 from gepgpu.io.seg import is_seg
 from gepgpu.io.source import File
-from gepgpu.io.table import Table, load_table, simplified
+from gepgpu.io.table import Table, load_table
 from gepgpu.matrix import Matrix, load_matrix
 from gepgpu.run import Run
 
 NO_LOCUS = -1
-MANY_SAMPLES = 5000  # more columns than this, and than rows, are more likely genes
-SAMPLE_LABELS = {"sample", "samples", "sampleid", "patient", "patientid", "barcode"}
-FEATURE_LABELS = {"feature", "gene", "geneid", "symbol", "probe", "probeset", "locus"}
+MANY_SAMPLES = 1000  # more columns than this, and than rows, may well be genes
+GENOME_WIDE = 5000  # and the longer side of such a matrix surely is
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ def pair(cohort: Cohort, options: PairingOptions, run: Run) -> Pairing:
     samples = join(
         expression.samples, expression.source, segments.samples, table.source, run.account
     )
-    positions = positions_of(expression.features, genes, options.genome)
+    positions = positions_of(expression.features, genes, options.genome, run.account.notes)
     _check_units([by_cytoband(genes), False], options.genome, run)
     copy_number, spans, own = segments.at(positions, samples, run.account)
     matched = {"segment": int((own != NO_LOCUS).sum())}
@@ -82,7 +82,7 @@ def _pair_matrices(
 ) -> Pairing:
     expression, copy_number = cohort.matrix, load_matrix(options.copy_number, "copy number")
     run.inputs["copy_number"] = copy_number.source
-    if cohort.clinical is None and _samples_in_rows(expression, copy_number, genes, options):
+    if cohort.clinical is None and _samples_in_rows(expression, copy_number, genes, options, run):
         run.note(f"Samples were found in the rows of {expression.source}, so it was transposed.")
         expression = expression.transposed()
     copy_number = oriented(copy_number, expression.samples, run.account)
@@ -92,7 +92,7 @@ def _pair_matrices(
         expression.samples, expression.source, copy_number.samples, copy_number.source, run.account
     )
     gene_positions, locus_positions = (
-        positions_of(matrix.features, table, options.genome)
+        positions_of(matrix.features, table, options.genome, run.account.notes)
         if table
         else unplaced(len(matrix.features))
         for matrix, table in ((expression, genes), (copy_number, loci))
@@ -127,14 +127,14 @@ def _table(given: pd.DataFrame | File | None, role: str, run: Run) -> Table | No
 
 
 def _samples_in_rows(
-    expression: Matrix, copy_number: Matrix, genes: Table | None, options: PairingOptions
+    expression: Matrix, copy_number: Matrix, genes: Table | None, options: PairingOptions, run: Run
 ) -> bool:
     """Decide for the expression matrix. Ids alone cannot, where the two share both axes."""
     if options.samples_in is not None:
         return options.samples_in == "rows"
     columns, rows = expression.samples, expression.features
     if genes is not None:
-        listed = genes.ids(genes.best_id_column(columns.append(rows), least=1))
+        listed = genes.ids(genes.id_column(columns.append(rows)))
         return overlap(listed, columns) / len(columns) > overlap(listed, rows) / len(rows)
     others = copy_number.samples.append(copy_number.features)
     in_columns, in_rows = overlap(columns, others), overlap(rows, others)
@@ -142,14 +142,19 @@ def _samples_in_rows(
         return False
     if not in_columns:
         return True
-    label, other_label = simplified(rows.name), simplified(copy_number.features.name)
-    if len(columns) <= len(rows) or label in FEATURE_LABELS:
-        return False
+    label, other = rows.name, copy_number.features.name
     if overlap(rows, copy_number.samples) > overlap(rows, copy_number.features):
         # Just one of the two is transposed.
-        if label in SAMPLE_LABELS or other_label in FEATURE_LABELS or len(columns) > MANY_SAMPLES:
-            return True
-    elif label not in SAMPLE_LABELS and len(columns) <= MANY_SAMPLES:
+        this = names_samples(label) or names_features(other)
+        that = names_features(label) or names_samples(other)
+        if this != that:
+            return this
+        if max(len(rows), len(columns)) > GENOME_WIDE:
+            return len(columns) > len(rows)
+    elif names_features(label) or len(columns) <= len(rows):  # Xena labels its genes "sample"
+        return False
+    elif not names_samples(label) and len(columns) <= MANY_SAMPLES:
+        run.note(f"The columns ({examples(columns, 2)}) were taken for samples; see --samples-in.")
         return False
     raise InputError(
         f"{expression.source} has {len(rows):,} rows ({examples(rows, 2)}) and "

@@ -24,7 +24,7 @@ class Segments:
 
     @classmethod
     def read(cls, table: Table, build: str | None, known: pd.Index, account: Account) -> "Segments":
-        sample, *place, mean = seg_columns(table)
+        sample, *place, mean = seg_columns(table, account.notes)
         frame = coordinates(table, place, build)
         frame = frame.assign(
             sample=respelt(table.ids(sample), known, table.source, account),

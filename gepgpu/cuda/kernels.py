@@ -184,11 +184,12 @@ class CudaKernels:
         return self._fit(sums, None, pool.risk_sets, pool.noise)
 
     def _unrank(self, sets: Combinations) -> DeviceArray:
-        first, models, binomials = sets
+        first, models, binomials, shuffle = sets
         members = self.device.empty((models, len(binomials)), np.int32)
         self.device.launch(
-            "unrank", models, first, models, self.device.put(binomials), *binomials.shape, members
-        )
+            "unrank", models,
+            first, models, self.device.put(binomials), *binomials.shape, shuffle, members,
+        )  # fmt: skip
         return members
 
     def _shortlist(

@@ -11,6 +11,7 @@ from gepgpu.genome.builds import HUMAN, band_span, chromosome_lengths, chromosom
 from gepgpu.io.seg import CHROMOSOME, END, START
 from gepgpu.io.table import Table
 
+ONE_PLACE = 3_000_000  # the longest genes span less
 POSITION = ("position", "pos", "bp")
 CYTOBAND = ("cytoband", "band", "map", "maplocation", "chromosomallocation", "cytogeneticlocation")
 
@@ -27,9 +28,9 @@ def by_cytoband(table: Table) -> bool:
     return table.find(*CHROMOSOME) is None or table.find(*START, *POSITION) is None
 
 
-def positions_of(ids: pd.Index, table: Table, build: str | None) -> pd.DataFrame:
-    """A row for each id. One that the table lacks, or puts on two chromosomes, is unplaced."""
-    column = table.best_id_column(ids, least=1)
+def positions_of(ids: pd.Index, table: Table, build: str | None, notes: list[str]) -> pd.DataFrame:
+    """A row for each id. One that the table lacks, or puts in two places, is unplaced."""
+    column = table.id_column(ids)
     listed = table.ids(column)
     if not listed.isin(ids).any():
         raise InputError(
@@ -39,10 +40,19 @@ def positions_of(ids: pd.Index, table: Table, build: str | None) -> pd.DataFrame
     positions = _from_bands(table, build) if by_cytoband(table) else _from_columns(table, build)
     if listed.equals(ids):
         return positions
-    groups = positions.set_axis(listed)[positions.chromosome.to_numpy() != ""].groupby(level=0)
+    positions = positions.set_axis(listed)[
+        listed.isin(ids) & (positions.chromosome != "").to_numpy()
+    ]
+    primary = positions.chromosome.isin(HUMAN)  # rather than an alternate contig
+    positions = positions[(primary == primary.groupby(level=0).transform("max")).to_numpy()]
+    groups = positions.groupby(level=0)
     spans = groups.agg({"chromosome": "first", "start": "min", "end": "max"})
-    spans = spans[groups.chromosome.nunique() == 1].reindex(ids)
-    return spans.fillna({"chromosome": ""}).reset_index(drop=True)
+    apart = (groups.chromosome.nunique() > 1) | (groups.start.max() - groups.end.min() > ONE_PLACE)
+    if apart.any():
+        notes.append(
+            f"Unplaced, as {table.source} has them in two places: {examples(spans.index[apart])}."
+        )
+    return spans[~apart].reindex(ids).fillna({"chromosome": ""}).reset_index(drop=True)
 
 
 def coordinates(table: Table, columns: list[int], build: str | None) -> pd.DataFrame:

@@ -67,6 +67,12 @@ def open_table(path: File) -> Iterator[Delimited]:
             for column, name in enumerate(header)
             if name or any(column < len(cells) and cells[column].strip() for _, cells in body)
         ]
+        filled = sum(_filled(cells) > used[-1] for _, cells in body)
+        if header[used[0]] and not header[used[-1]] and 2 * filled > len(body):
+            raise InputError(
+                f"{path}, line {head[start][0]}: the last column has values and no name, so the "
+                "header may be one cell too far left. Move it right, or name that column."
+            )
         checked = _rectangular(chain(body, rows), used, path)
         yield Delimited([header[column] for column in used], checked, separator)
 
@@ -130,7 +136,7 @@ def _header_position(head: list[list[str]]) -> int | None:
 def _is_title(head: list[list[str]], numeric: list[bool], row: int, names: int) -> bool:
     """Where it is just one cell short, it could also be R's header above a row of data."""
     short_by, later = _filled(head[names]) - _filled(head[row]), numeric[names + 1 :]
-    wordy = not numeric[names] and all(cell.strip() not in ("", "NA") for cell in head[names][1:3])
+    wordy = not numeric[names] and not {"", "NA"} & set(head[names][1 : _filled(head[names])])
     if short_by > 1 and 2 * sum(_filled(cells) > _filled(head[row]) for cells in head) > len(head):
         return True
     return short_by > 0 and wordy and 2 * sum(later) > len(later)

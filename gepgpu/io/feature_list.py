@@ -1,14 +1,19 @@
-"""Lists of features: one a line, with an optional weight."""
+"""Lists of features: one a line with an optional weight, or a GMT file of one set."""
 
-from gepgpu.errors import InputError
+import re
+from pathlib import Path
+
+import numpy as np
+
+from gepgpu.errors import InputError, examples
 from gepgpu.io.delimited import Row, is_number, open_rows
+from gepgpu.io.names import names_ids, simplified
 from gepgpu.io.numbers import NumberReader
 from gepgpu.io.source import File
-from gepgpu.io.table import simplified
 
-FEATURE = {"feature", "gene", "genes", "probe", "probeset", "id", "geneid", "probeid", "symbol"}
-WEIGHT = {"weight", "weights", "coef", "coefficient", "beta", "direction", "sign"}
-DIRECTIONS = {"up": "1", "+": "1", "down": "-1", "-": "-1"}
+WEIGHT = {"weight", "weights", "coef", "coefficient", "beta", "loghr", "direction", "sign"}
+R_VECTOR = "x"  # the header that R gives a vector, whether of features or of weights
+_UP, _DOWN = re.compile(r"(?i)\+|up(.?regulated)?"), re.compile(r"(?i)-|down(.?regulated)?")
 
 
 def read_feature_list(path: File) -> tuple[list[str], list[float] | None]:
@@ -16,40 +21,70 @@ def read_feature_list(path: File) -> tuple[list[str], list[float] | None]:
     with open_rows(path) as (lines, separator):
         rows = [(line, [cell.strip() for cell in cells]) for line, cells in lines]
     rows = [(line, cells) for line, cells in rows if not cells[0].startswith("#")]
+    if ".gmt" in (suffix.lower() for suffix in Path(path).suffixes):
+        if len(rows) > 1:
+            sets = examples(cells[0] for _, cells in rows)
+            raise InputError(f"{path} holds several sets: {sets}. Keep the line of just one.")
+        return [cell for _, cells in rows for cell in cells[2:] if cell], None
+    feature, weight, rows, headed = _columns(rows, path)
     if not rows:
         raise InputError(f"{path} lists no features. Write one a line.")
-    feature, weight, rows = _columns(rows)
-    if weight is None and separator == " ":  # the spaces are part of the ids
-        return [" ".join(cells).strip() for _, cells in rows], None
-    if weight is None and len(rows) == 1:  # all on one line
+    if weight is None and not headed and len(rows) == 1:  # all on one line
         return [cell for cell in rows[0][1] if cell], None
+    if weight is None and not headed and separator == " ":  # the spaces are part of the ids
+        return [" ".join(cells).strip() for _, cells in rows], None
     for line, cells in rows:
         if len(cells) <= max(feature, weight or 0) or not cells[feature]:
             raise InputError(f"{path}, line {line}: a feature or its weight is missing. Add it.")
     features = [cells[feature] for _, cells in rows]
     if weight is None:
         return features, None
-    text = [DIRECTIONS.get(cells[weight].lower(), cells[weight]) for _, cells in rows]
+    text = [cells[weight] for _, cells in rows]
+    if all(map(_is_direction, text)):  # the weights of mean(up) - mean(down)
+        up = np.array([_UP.fullmatch(cell) is not None for cell in text])
+        return features, (np.where(up, 1, -1) / np.where(up, up.sum(), (~up).sum())).tolist()
     weights = NumberReader(separator).read(text, lambda row: f"{path}, line {rows[row][0]}")
     return features, weights.tolist()
 
 
-def _columns(rows: list[Row]) -> tuple[int, int | None, list[Row]]:
-    """The columns of the features and of the weights, and the rows below any header."""
-    for position, (_, cells) in enumerate(rows[:10]):
-        names = [simplified(cell) for cell in cells]
-        features = [i for i, name in enumerate(names) if name in FEATURE]
-        weights = [i for i, name in enumerate(names) if name in WEIGHT]
-        if features or any(weights):
-            first = features[0] if features else next((i for i, n in enumerate(names) if n), 0)
-            first = 0 if weights == [first] else first
-            body = rows[position + 1 :]
-            return first, weights[0] if weights else _weights_after(first, body), body
-    return 0, _weights_after(0, rows), rows
+def _is_direction(cell: str) -> bool:
+    return bool(_UP.fullmatch(cell) or _DOWN.fullmatch(cell))
 
 
-def _weights_after(feature: int, rows: list[Row]) -> int | None:
-    """The next column, if it is the last and holds weights."""
-    rest = [[cell for cell in cells[feature + 1 :] if cell] for _, cells in rows]
-    weighted = any(len(r) == 1 and (is_number(r[0]) or r[0].lower() in DIRECTIONS) for r in rest)
-    return feature + 1 if weighted else None
+def _columns(rows: list[Row], path: File) -> tuple[int, int | None, list[Row], bool]:
+    """The columns of the features and of the weights, the rows of data, and if they have a header.
+
+    Under a header, only a column named for weights holds them.
+    """
+    for position, (_, names) in enumerate(rows[:10]):
+        body = rows[position + 1 :]
+        if [name for name in names if name] == [R_VECTOR] and body:
+            last = len(body[0][1]) - 1
+            return (0, last, body, True) if last in _weight_like(body) else (last, None, body, True)
+        ids = [i for i, name in enumerate(names) if names_ids(name)]
+        weights = [i for i, name in enumerate(names) if i and simplified(name) in WEIGHT]
+        if ids and simplified(names[0]) in WEIGHT:
+            weights = [0]
+        if ids or weights:
+            shift = bool(body) and len(body[0][1]) == len(names) + 1  # R's row names
+            feature = ids[0] + shift if ids else 0
+            return feature, weights[0] + shift if weights else None, body, True
+    found = _weight_like(rows)
+    if len(found) > 1:
+        raise InputError(
+            f"{path} has several columns of numbers. Add a header that names the columns "
+            "feature and weight."
+        )
+    return 0, found[0] if found else None, rows, False
+
+
+def _weight_like(rows: list[Row]) -> list[int]:
+    """Columns after the first that hold numbers or directions. Large whole numbers are ids."""
+    found = []
+    for column in range(1, max((len(cells) for _, cells in rows), default=0)):
+        cells = [cells[column] for _, cells in rows if column < len(cells)]
+        numbers = [cell for cell in cells if is_number(cell)]
+        ids = all(map(str.isdigit, numbers)) and any(len(cell) > 3 for cell in numbers)
+        if (numbers and not ids) or any(map(_is_direction, set(cells) - {"-"})):
+            found.append(column)
+    return found

@@ -1,5 +1,6 @@
 """SEG files: a row for each segment of constant copy number in each sample."""
 
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -7,14 +8,23 @@ import pandas as pd
 
 from gepgpu.errors import InputError
 from gepgpu.io.delimited import open_table
+from gepgpu.io.names import names_ids, simplified
 from gepgpu.io.parquet import is_parquet
 from gepgpu.io.source import File, reading
-from gepgpu.io.table import Table, simplified
+from gepgpu.io.table import Table
 
 CHROMOSOME = ("chromosome", "chrom", "chr", "seqnames", "chromosomename", "chromosomescaffoldname")
-START = ("start", "locstart", "chromstart", "startposition", "startpos", "startbp", "genestartbp")
-END = ("end", "locend", "chromend", "endposition", "endpos", "endbp", "geneendbp", "stop")
-SAMPLE = ("sample", "id", "sampleid", "samplename", "gdcaliquot", "barcode")
+START = (
+    "start",
+    "locstart",
+    "chromstart",
+    "startposition",
+    "startpos",
+    "startbp",
+    "genestartbp",
+    "txstart",
+)
+END = ("end", "locend", "chromend", "endposition", "endpos", "endbp", "geneendbp", "stop", "txend")
 MEAN = ("segmean", "segmentmean", "mean", "segcn", "log2", "log2ratio", "logratio", "value")
 
 
@@ -37,17 +47,23 @@ def is_seg(data: pd.DataFrame | File) -> bool:
     return bool(names.intersection(CHROMOSOME) and names.intersection(MEAN))
 
 
-def seg_columns(table: Table) -> list[int]:
+def seg_columns(table: Table, notes: list[str]) -> list[int]:
     """Where sample, chromosome, start, end and mean are: by name, or else by SEG's fixed order."""
-    found = [table.find(*names) for names in (SAMPLE, CHROMOSOME, START, END, MEAN)]
-    last = table.frame.shape[1] - 1
-    chromosome = 1 if found[1] is None else found[1]
-    usual = (chromosome - 1, chromosome, chromosome + 1, chromosome + 2, last)
+    names = list(map(simplified, table.frame.columns))
+    ids = [i for i, name in enumerate(table.frame.columns) if names_ids(name)]
+    means = [i for i, name in enumerate(names) if re.search("mean|log|ratio", name)]
+    found = [table.find(*known) for known in (("sample",), CHROMOSOME, START, END, MEAN)]
+    chromosome, last = 1 if found[1] is None else found[1], len(names) - 1
+    usual = [*ids, chromosome - 1][0], chromosome, chromosome + 1, chromosome + 2, [*means, last][0]
     columns = [default if at is None else at for at, default in zip(found, usual, strict=True)]
-    counts_probes = simplified(table.frame.columns[columns[-1]]).startswith("num")
-    if len(set(columns)) < 5 or min(columns) < 0 or max(columns) > last or counts_probes:
+    whole = len(set(columns)) == 5 and min(columns) >= 0 and max(columns) <= last
+    if not whole or re.search("^num|probe|mark|pval|^p$", names[columns[-1]]):
         raise InputError(
             f"{table.source} is not a SEG file. It needs the columns sample, chromosome, start, "
             "end and seg.mean."
+        )
+    if found[-1] is None:
+        notes.append(
+            f"Copy number is the column {table.frame.columns[columns[-1]]!r} of {table.source}."
         )
     return columns

@@ -31,9 +31,9 @@ def sha256(path: Path) -> str:
 
 
 def file_source(path: File) -> Source:
-    if Path(path).exists() and not Path(path).is_file():
-        raise InputError(f"{path} is a folder or a pipe. Give the path of a file.")
     with reading(path):
+        if Path(path).exists() and not Path(path).is_file():
+            raise InputError(f"{path} is a folder or a pipe. Give the path of a file.")
         return Source(str(path), sha256(Path(path)))
 
 

@@ -12,11 +12,12 @@ import xxhash
 from cpu_fallback.contract import Counts, Floats
 from gepgpu.errors import InputError, examples
 from gepgpu.io.delimited import open_table
+from gepgpu.io.names import names_ids, simplified
 from gepgpu.io.numbers import MISSING, NumberReader
 from gepgpu.io.parquet import is_parquet, read_parquet
 from gepgpu.io.source import File, Source, file_source
 
-ID_COLUMNS = {"id", "sample", "sampleid", "patient", "patientid", "barcode", "feature", "locus"}
+MEASURED = ("time", "start", "end")  # may count up like ids, and never are
 _GROUPED = re.compile(r"\d{1,3}(([,\s]\d{3})+|(\.\d{3}){2,})")
 
 
@@ -26,11 +27,6 @@ def as_ids(labels: Iterable[object]) -> pd.Index:
     if index.hasnans:
         index = index.astype(object).fillna("NA")
     return pd.Index([str(label).strip() for label in index.tolist()], dtype=object)
-
-
-def simplified(name: object) -> str:
-    """A column's name without case or punctuation, so that Seg.Mean is seg_mean."""
-    return re.sub(r"[\W_]+", "", str(name)).lower()
 
 
 @dataclass(frozen=True)
@@ -72,23 +68,47 @@ class Table:
             )
         return column
 
-    def best_id_column(self, ids: pd.Index, *, least: float) -> int:
-        """The column that holds these ids: the likeliest one with at least ``least`` of them.
+    def id_column(self, ids: pd.Index) -> int:
+        """The column that holds these ids: the first or one named as an id, or failing that any.
 
-        Row numbers can match numeric ids by accident, and would then join by position. So a column
-        named as an id comes before an unnamed first one, and the others are a last resort.
+        Row numbers match numeric ids by accident, and would then join by position. So a first
+        column that just counts the rows, and is not named as an id, is the last resort.
         """
-        known, names = set(ids.tolist()), list(map(simplified, self.frame.columns))
-        named = [i for i, name in enumerate(names) if name in ID_COLUMNS or (name and i == 0)]
-
-        @cache
-        def matches(column: int) -> int:
-            return len(known.intersection(self.ids(column).tolist()))
-
-        for candidates in named, [0], range(len(names)):
-            if candidates and matches(best := max(candidates, key=matches)) >= least:
-                return best
-        return max([*named, 0], key=matches)
+        known, names = set(ids.tolist()), self.frame.columns
+        cells = cache(lambda column: self.ids(column))
+        matches = cache(lambda column: len(known.intersection(cells(column).tolist())))
+        named = [column for column, name in enumerate(names) if names_ids(name)]
+        counts_rows = 0 not in named and any(
+            cells(0).tolist() == [str(first + row) for row in range(len(self.lines))]
+            for first in (0, 1)
+        )
+        likely = named if counts_rows and named else sorted({0, *named})
+        best = max(likely, key=matches)
+        if not matches(best):
+            others = [column for column in range(counts_rows, len(names)) if column not in likely]
+            found = [column for column in others if cells(column).is_unique and matches(column)]
+            return max(found, key=matches, default=best)
+        # Another column that matches nearly as well, in another order, would give another join.
+        rivals = range(1, len(names)) if counts_rows and not named else likely
+        close = [
+            column
+            for column in rivals
+            if matches(column) >= 0.9 * matches(best) and cells(column).is_unique
+        ]
+        for column in close:
+            if simplified(names[column]) in ("sample", "sampleid", "feature", "locus"):
+                return column
+        for column in close:
+            both = cells(column).isin(known) & cells(best).isin(known)
+            if (
+                simplified(names[column]) not in MEASURED
+                and (cells(column) != cells(best))[both].any()
+            ):
+                raise InputError(
+                    f"{self.source}: the ids could be in column {names[best] or 'one'!r} or in "
+                    f"{names[column]!r}. Name the right one 'sample' or 'feature'."
+                )
+        return best
 
     def place(self, row: int, column: int) -> str:
         unit = "line" if self.separator else "row"

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from gepgpu.io.source import File, Source, file_source
 from gepgpu.io.table import as_ids
 
 MEAN_DIFFERENCE, SIGNED_MEAN, WEIGHTED = FORMULAS = ("mean-difference", "signed-mean", "weighted")
+_LIKE_A_PATH = re.compile(r"^[^,]*([/\\]|\.[a-z]{2,7}$)")
 
 
 @dataclass(frozen=True)
@@ -56,8 +58,8 @@ def load_signature(given: SignatureLike, flag: str) -> tuple[Signature, Source |
     if isinstance(given, Signature):
         return given, None
     source, weights = None, None
-    if isinstance(given, str) and "," in given and not os.path.exists(given):  # noqa: PTH110
-        features = [name for name in given.split(",") if name.strip()]
+    if isinstance(given, str) and not (os.path.exists(given) or _LIKE_A_PATH.search(given)):  # noqa: PTH110
+        features = [name for name in re.split("," if "," in given else " ", given) if name.strip()]
     elif isinstance(given, str | os.PathLike):
         source = file_source(Path(given))
         features, weights = read_feature_list(given)

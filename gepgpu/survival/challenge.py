@@ -78,6 +78,10 @@ def challenge(
         raise InputError("Give --draws or --exhaustive, not both.")
     check_count("--draws", DRAWS if draws is None else draws, 1)
     check_count("--top", top, 1, MAX_TOP)
+    if isinstance(validate, Cohort) or not all(
+        isinstance(v, Cohort | tuple | list) for v in validate
+    ):
+        raise TypeError("validate takes a list of cohorts, or of (expression, clinical) pairs")
     options = OutcomeOptions(time, event, event_value, ties, transform)
     cohorts = [patients_of(cohort, options, run.account)]
     for number, other in enumerate(validate, 1):
@@ -115,13 +119,15 @@ def challenge(
     _add_caveats(run, tables["cohorts"], optimistic=optimistic, chosen_here=chosen_here)
 
     ranks = tables["cohorts"].reset_index().to_dict("records")
+    up = (own.lent_weights > 0).sum()
     headline = {
         **{key: ranks[0][key] for key in ("n_tested", "n_better", "n_tied", "p_empirical")},
         "optimistic": optimistic,
         "exhaustive": all(sets.exhaustive for sets in rivals.values()),
         **({"n_survivors": ranks[-1]["n_cascade"]} if validate else {}),
-        "signature": dict(zip(own.names, own.lent_weights, strict=True)),
+        "signature": dict(zip(own.names, own.weights_of(everyone[0]), strict=True)),
         "formula": own.formula,
+        "score": f"{own.formula} of {up} up and {len(own.names) - up} down",
         "pool_size": len(roster.names),
         "cohorts": ranks,
         **cohorts[0].counts(),
@@ -144,6 +150,12 @@ def _validation_patients(
     run: Run,
 ) -> Patients:
     cohort, account = given if isinstance(given, Cohort) else Cohort(*given), Account()
+    first = replace(earlier[0].matrix, transform="none", totals=None)
+    if options.transform != "none" and cohort.matrix.looks_unlogged() != first.looks_unlogged():
+        raise InputError(
+            f"Only one of {first.source} and {cohort.matrix.source} looks logged, and --transform "
+            "applies to every cohort. Put them on one scale first, or give --transform none."
+        )
     patients = patients_of(cohort, options, account)
     seen = {pair for old in earlier for pair in zip(old.matrix.samples, old.time, strict=True)}
     again = len(seen.intersection(zip(patients.matrix.samples, patients.time, strict=True)))
@@ -162,10 +174,10 @@ def _rivals(
 ) -> dict[int, Rivals]:
     places = pd.Index(pool.names).get_indexer(own.names).tolist()
     own_rank = rank_of(places) if min(places) >= 0 else None
-    rivals = {
-        size: Rivals(len(pool.names), size, own_rank if size == len(places) else None, draws, seed)
-        for size in _sizes(len(places) if sizes is None else sizes, len(pool.names))
-    }
+    rivals = {}
+    for size in _sizes(len(places) if sizes is None else sizes, len(pool.names)):
+        skip, ordered = own_rank if size == len(places) else None, np.ptp(pool.weights(size)) > 0
+        rivals[size] = Rivals(len(pool.names), size, skip, draws, seed, bool(ordered))
     total = sum(sets.count for sets in rivals.values())
     if not total:
         raise InputError("The pool holds only the signature, so it has no rival. Widen --pool.")
@@ -223,13 +235,17 @@ def _leaders(
     engine: Engine,
 ) -> pd.DataFrame:
     sizes, numbers = leaders.keys.T
-    names = np.empty(len(sizes), object)
+    names, weights = np.empty((2, len(sizes)), object)
     fits = np.empty((len(pools), c.N_FIELDS, len(sizes)))
     for size in np.unique(sizes).tolist():
         members = rivals[size].members(numbers[sizes == size])
         names[sizes == size] = [",".join(roster.names[i] for i in row) for row in members]
+        weights[sizes == size] = [
+            "[" + ", ".join(f"{weight:.6g}" for weight in roster.weights_of(row)) + "]"
+            for row in members
+        ]
         fits[:, :, sizes == size] = _fit(engine, roster, pools, members)
-    columns = {"features": names, "size": sizes, **estimates(fits[0])}
+    columns = {"features": names, "weights": weights, "size": sizes, **estimates(fits[0])}
     columns |= {"p": chi2_p(fits[0, c.LR]), "status": statuses(fits[0])}
     for name, fit in zip(_cohort_names(len(pools))[1:], fits[1:], strict=True):
         columns |= {f"coef_{name}": fit[c.COEF], f"p_{name}": chi2_p(fit[c.LR])}

@@ -81,6 +81,11 @@ def risk_sets(time: Floats, event: NDArray[np.bool_], ties: str = "efron") -> Ri
 def _events(table: Table, column: int, event_value: object) -> Floats:
     """1 for an event, 0 for censored, NaN for missing."""
     codes = list(map(_code, table.text(column)))
+    if event_value is not None and len(set(codes) - {""}) == 1:  # as in Relapse or None
+        codes = [
+            c or ("none" if _code(t) == "none" else "")
+            for c, t in zip(codes, table.ids(column), strict=True)
+        ]
     counts = Counter(filter(None, codes))
     found = ", ".join(f"{code[:30]!r} ({n})" for code, n in sorted(counts.items())[:8]) or "nothing"
     where = f"{table.source}, column {table.frame.columns[column]!r}"

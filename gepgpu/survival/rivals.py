@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from cpu_fallback.contract import Combinations, Counts, Indices
+from cpu_fallback.contract import HASH_MULTIPLIER, Combinations, Counts, Indices
 
 MAX_RANK = 2**62
 CHUNK = 1024  # draws that share a random stream; part of what a seed means
@@ -34,6 +34,7 @@ class Rivals:
     Attributes:
         own: the signature's rank, where it is one of the sets.
         draws: how many to draw, or None for all. All are taken if there are no more than that.
+        ordered: places in a set have different weights, so members take them at random.
     """
 
     features: int
@@ -41,6 +42,7 @@ class Rivals:
     own: int | None
     draws: int | None
     seed: int
+    ordered: bool = False
 
     @cached_property
     def possible(self) -> int:
@@ -63,14 +65,14 @@ class Rivals:
     def sets(self, block: range) -> Indices | Combinations:
         """A block of rivals, for a kernel."""
         if self.exhaustive:
-            return Combinations(block.start, len(block), self._binomials)
+            return Combinations(block.start, len(block), self._binomials, self._shuffle_key)
         first = block.start // CHUNK
         chunks = [self._draw(chunk) for chunk in range(first, -(-block.stop // CHUNK))]
         return np.concatenate(chunks)[block.start - first * CHUNK :][: len(block)]
 
     def members(self, numbers: Counts) -> Indices:
         if self.exhaustive:
-            return self._unrank(numbers)
+            return self._as_generated(numbers)
         members = np.empty((len(numbers), self.size), np.int32)
         for chunk in np.unique(numbers // CHUNK).tolist():
             here = numbers // CHUNK == chunk
@@ -95,8 +97,21 @@ class Rivals:
             ranks = ranks - self._binomials[j, members[:, j]]
         return members
 
+    @property
+    def _shuffle_key(self) -> int:
+        return int(np.random.default_rng(self.seed).integers(1, MAX_RANK)) if self.ordered else 0
+
+    def _as_generated(self, ranks: Counts) -> Indices:
+        """The sets of these ranks, with their members in the order of the kernels' ``unrank``."""
+        members, sets = self._unrank(ranks), np.arange(len(ranks))
+        state = ranks.astype(np.uint64) ^ self._shuffle_key
+        for j in range(1, self.size if self.ordered else 0):
+            state = (state ^ (state >> 32)) * HASH_MULTIPLIER
+            other = (state >> 32) * (j + 1) >> 32
+            members[sets, j], members[sets, other] = members[sets, other], members[sets, j]
+        return members
+
     def _draw(self, chunk: int) -> Indices:
-        """Each set is in random order, so that no member is favoured with the first weight."""
         random = np.random.default_rng([self.seed, self.size, 1 + chunk])
         if self.possible < MAX_RANK:
             numbers = np.arange(chunk * CHUNK, min((chunk + 1) * CHUNK, self.count))
@@ -104,7 +119,7 @@ class Rivals:
             members = self._unrank(ranks if self.own is None else ranks + (ranks >= self.own))
         else:  # among this many sets, even 10^7 draws repeat one with a chance of only 10^-5
             members = _independent_sets(random, self.features, self.size)
-        return random.permuted(members, axis=1)
+        return random.permuted(members, axis=1) if self.ordered else np.sort(members)
 
     def _shuffle(self, numbers: NDArray[np.uint64]) -> NDArray[np.uint64]:
         """A random bijection of range(possible): a Feistel network, repeated until in range."""

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from cpu_fallback import contract as c
-from cpu_fallback.contract import Counts, Floats, Pool
+from cpu_fallback.contract import Counts, Floats, Indices, Pool
 from gepgpu.engine.kernels import Kernels
 from gepgpu.errors import InputError, examples
 from gepgpu.run import Run
@@ -37,11 +37,15 @@ class Roster:
             return np.full(size, float(size if self.formula == WEIGHTED else 1))
         # Spread evenly, so that a set of another size has the same mix of directions.
         lent = self.lent_weights[(2 * np.arange(size) + 1) * len(self.lent_weights) // (2 * size)]
-        if self.formula == WEIGHTED:
-            return lent * size
-        up = lent > 0
-        peers = np.where(up, up.sum(), (~up).sum()) if self.formula == MEAN_DIFFERENCE else size
-        return np.asarray(np.sign(lent) * size / peers)
+        return size * (lent if self.formula == WEIGHTED else _signed_shares(lent, self.formula))
+
+    def weights_of(self, members: Indices) -> Floats:
+        """The weight that each member of one set has in its score."""
+        places = self.weights(len(members))
+        if self.own_weights is None:
+            return places / len(members)
+        own = self.own_weights[members]
+        return own if self.formula == WEIGHTED else _signed_shares(own, self.formula)
 
     def upload(self, cohort: int, patients: Patients, kernels: Kernels) -> Pool:
         rows = patients.matrix.rows(self.rows[cohort]).take(patients.risk_sets.order, axis=1)
@@ -59,12 +63,22 @@ class Roster:
         return Pool(kernels.upload(rows), sides, risk_sets, float(c.FLAT * typical * lent))
 
 
+def _signed_shares(directions: Floats, formula: str) -> Floats:
+    up = directions > 0
+    peers = np.where(up, up.sum(), (~up).sum()) if formula == MEAN_DIFFERENCE else len(up)
+    return np.asarray(np.sign(directions) / peers)
+
+
 def labels(features: pd.Index) -> pd.Index:
     """Unique names: features that share the id A become A#1, A#2 and so on."""
     if not features.has_duplicates:
         return features
     copy = pd.Series(features).groupby(features.to_numpy()).cumcount() + 1
-    return features.where(~features.duplicated(keep=False), features + "#" + copy.astype(str))
+    unique = features.where(~features.duplicated(keep=False), features + "#" + copy.astype(str))
+    if unique.has_duplicates:
+        clash = examples(unique[unique.duplicated()])
+        raise InputError(f"The id {clash} is also the name of a repeated id's copy. Rename it.")
+    return unique
 
 
 def signature_roster(
@@ -88,7 +102,7 @@ def signature_roster(
     else:
         known = dict(zip(pool.features, pool.weights, strict=True)) if pool and pool.weights else {}
         weights = np.array([known.get(name, 1.0) for name in names])
-    return Roster(names, rows, signature.formula, weights, weights)
+    return Roster(names, rows, signature.formula, weights, np.sort(weights)[::-1])
 
 
 def pool_roster(
@@ -118,11 +132,13 @@ def pool_roster(
     for why, left in ("absent from", ~present), ("constant or missing in", present & ~usable):
         if left.any():
             run.note(f"Left out of the pool, as {why} a cohort: {examples(names[left])}.")
-    own_weights = None if weights is None else weights[usable]
+    # In the matrix's order and once each, so that the order of the pool's file changes nothing.
+    kept = np.flatnonzero(usable)[np.unique(rows[0, usable], return_index=True)[1]]
+    own_weights = None if weights is None else weights[kept]
     roster = Roster(
-        list(names[usable]), rows[:, usable], signature.formula, own_weights, signature.lent_weights
+        list(names[kept]), rows[:, kept], signature.formula, own_weights, signature.lent_weights
     )
-    return roster, chi2[:, usable]
+    return roster, chi2[:, kept]
 
 
 def _find(names: list[str], cohorts: list[Patients]) -> Counts:

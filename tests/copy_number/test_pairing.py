@@ -34,7 +34,7 @@ def test_a_transposed_matrix_is_recognised():
     expression, copy_number = copy_number_tables()
     expected = correlate(expression, copy_number).table
     assert correlate(expression.T, copy_number.rename_axis("locus")).table.equals(expected)
-    assert correlate(expression, copy_number.T).table.equals(expected)
+    assert correlate(expression.rename_axis("gene"), copy_number.T).table.equals(expected)
     both = expression.T.rename_axis("sample"), copy_number.T
     with pytest.raises(InputError, match="--samples-in"):
         correlate(*both)
@@ -49,6 +49,9 @@ def test_a_panel_with_more_samples_than_genes_is_not_turned_round():
     with pytest.raises(InputError, match="--samples-in"):
         correlate(expression, copy_number.T)
     assert correlate(expression, copy_number.T, samples_in="columns").table.equals(expected)
+    assert correlate(expression.T.rename_axis("sample"), copy_number).table.equals(expected)
+    with pytest.raises(InputError, match="--samples-in"):
+        correlate(expression.T, copy_number)
 
 
 def test_genes_take_the_nearest_locus_on_their_chromosome():
@@ -141,6 +144,17 @@ def test_a_gene_takes_the_segment_that_it_lies_in(tmp_path, saved):
         np.corrcoef([0, -1, -4, -9, 7], [0, -1, -4, -9, 4])[0, 1]
     )
     assert result.status.tolist()[3:] == ["missing", "no_locus"]
+
+
+def test_the_mean_of_a_segment_is_never_another_column(tmp_path):
+    table, options = segments().assign(pval=0.5), {"genes": positions("g", ("1", 10, 20))}
+    table.rename(columns={"seg.mean": "Mean_log2"}).to_csv(path := tmp_path / "a.seg", index=False)
+    result = correlate(frame([range(5)]), path, **options)
+    assert result.table.r["g0"] == pytest.approx(1)
+    assert "column 'Mean_log2'" in str(result)
+    table.drop(columns="seg.mean").to_csv(path, index=False)
+    with pytest.raises(InputError, match="not a SEG file"):
+        correlate(frame([range(5)]), path, **options)
 
 
 def test_segments_from_replicate_arrays_are_averaged():

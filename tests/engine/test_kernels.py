@@ -140,7 +140,7 @@ def test_a_tally_of_generated_sets_is_brute_force(kernels):
     chi2 = np.array(chi2)
     bars = np.sort(chi2)[:, 100]
     binomials = np.array([[math.comb(m, j) for m in range(11)] for j in (1, 2, 3)])
-    for given_sets in sets, c.Combinations(7, len(sets), binomials):
+    for given_sets in sets, c.Combinations(7, len(sets), binomials, 0):
         tally = kernels.cox_tally(pools, given_sets, weights, c.Contest(bars, 1 / 1024, 5))
         wins = chi2 > bars[:, None]
         assert tally.better.tolist() == [57, 57]

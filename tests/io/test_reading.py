@@ -95,6 +95,10 @@ def test_every_digit_survives(tmp_path, numbers, separator):
         ("gene\ta\tb\ng\t1,234\t987\n", "'1,234' could have decimals or a thousands separator"),
         ("gene;a;b\ng;1.234;987\n", "'1.234' could have decimals or a thousands separator"),
         (CLEAN + "Total\t13.5\t8\t12.259\n", "the last row, 'Total'"),
+        (
+            CLEAN.removeprefix("gene\t").replace("\n", "\t\n", 1),
+            "header may be one cell too far left",
+        ),
         (CLEAN.encode("utf-16"), "not UTF-8"),
         (gzip.compress(CLEAN.encode()), "must end in .gz"),
     ],
@@ -146,6 +150,13 @@ def test_a_clinical_table_as_people_save_it(tmp_path, content):
     table = load_table(path, "clinical")
     assert table.ids(0).tolist() == ["a", "b", "c"]
     assert table.numbers(table.require("time", "--time")).tolist() == [1, 2, 3]
+
+
+def test_rs_header_is_no_title_when_the_first_patient_has_no_numbers(tmp_path):
+    (path := tmp_path / "c.tsv").write_text(
+        "sex\tstage\ttime\na\tM\tII\tNA\nb\tF\tI\t2\nc\tF\tI\t3\n"
+    )
+    assert load_table(path, "clinical").frame.columns.tolist() == ["", "sex", "stage", "time"]
 
 
 def test_positions_may_have_thousands_separators(tmp_path):

@@ -17,6 +17,13 @@ from gepgpu.signatures.signature import load_signature
         ("weight,feature\n0.5,A\n-2,007\n", (0.5, -2)),
         ("A,Up\n007,down\n", (1, -1)),
         ("A\tX\n007\tY\n", None),
+        ("gene_symbol\nA\n007\n", None),
+        ("feature\tentrez\thr\nA\t7157\t1.2\n007\t1956\t0.8\n", None),
+        ("A\t7157\n007\t1956\n", None),
+        ("A,0.5,X\n007,-2,Y\n", (0.5, -2)),
+        ("probe,symbol,logHR\nA,X,0.5\n007,Y,-2\n", (0.5, -2)),
+        ("A\tup-regulated\n007\tdown-regulated\n", (1, -1)),
+        ('"","x"\n"A",0.5\n"007",-2\n', (0.5, -2)),
     ],
 )
 def test_a_list_as_people_type_it(tmp_path, content, weights):
@@ -25,7 +32,8 @@ def test_a_list_as_people_type_it(tmp_path, content, weights):
 
 
 @pytest.mark.parametrize(
-    "content", ["A\t1\nB\n", "A\t1\nB\tlots\n", "A\t1\nB\tNA\n", "A\nA\n", "\n"]
+    "content",
+    ["A\t1\nB\n", "A\t1\nB\tlots\n", "A\t1\nB\tNA\n", "A\nA\n", "A,1,0.2\nB,2,0.1\n", "\n"],
 )
 def test_a_bad_list_names_its_file(tmp_path, content):
     (path := tmp_path / "signature.txt").write_text(content)
@@ -38,7 +46,23 @@ def test_a_list_on_one_line(tmp_path):
     assert load_signature(path, "--signature")[0] == Signature(("A", "B", "C"))
 
 
-@pytest.mark.parametrize("given", ["A,B", ["A", "B"], pd.Index(["A", "B"]), pd.Series(["A", "B"])])
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("a.csv", '"","x"\n"1","A"\n"2","B"\n'), ("a.gmt", "SET\tabout it\tA\tB\n")],
+)
+def test_a_vector_from_r_and_a_gmt(tmp_path, name, content):
+    (path := tmp_path / name).write_text(content)
+    assert load_signature(path, "--signature")[0] == Signature(("A", "B"))
+
+
+def test_directions_in_words_are_a_difference_of_means(tmp_path):
+    (path := tmp_path / "signature.txt").write_text("A up\nB up\nC down\n")
+    assert load_signature(path, "--signature")[0] == Signature(("A", "B", "C"), (0.5, 0.5, -1))
+
+
+@pytest.mark.parametrize(
+    "given", ["A,B", "A B", ["A", "B"], pd.Index(["A", "B"]), pd.Series(["A", "B"])]
+)
 def test_a_list_in_python(given):
     assert load_signature(given, "--signature")[0] == Signature(("A", "B"))
 

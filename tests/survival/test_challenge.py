@@ -1,4 +1,5 @@
 import itertools
+import json
 
 import numpy as np
 import pandas as pd
@@ -53,18 +54,11 @@ def brute_force(tables, score, sizes=(3,)):
             lambda rows, m: mean_difference(rows, of(DIRECTIONS, m)),
         ),
         (
-            {"g0": 0.5, "g2": -1, "g3": 0.5},
-            GENES,
-            lambda rows, _: mean_difference(rows, [1, -1, 1]),
-        ),
-        (
             {"g0": 1, "g2": -1, "g3": 1},
             DIRECTIONS,
             lambda rows, m: signed_mean(rows, of(DIRECTIONS, m)),
         ),
-        ({"g0": 1, "g2": -1, "g3": 1}, None, lambda rows, _: signed_mean(rows, [1, -1, 1])),
         ({name: WEIGHTS[name] for name in OWN}, WEIGHTS, lambda rows, m: of(WEIGHTS, m) @ rows),
-        ({name: WEIGHTS[name] for name in OWN}, None, lambda rows, _: of(WEIGHTS, OWN) @ rows),
     ],
 )
 def test_exhaustive_ranks_equal_brute_force(backend, signature, pool, score):
@@ -81,6 +75,45 @@ def test_exhaustive_ranks_equal_brute_force(backend, signature, pool, score):
     np.testing.assert_allclose(result.table[["coef", "se"]], rivals[["coef", "se"]], atol=1e-9)
     np.testing.assert_allclose(result.table.p, stats.chi2.sf(rivals.chi2, 1), atol=1e-9)
     assert result.tables["cohorts"].coef["primary"] == pytest.approx(own.coef, abs=1e-9)
+
+
+@pytest.mark.parametrize("weights", [(0.5, -1, 0.5), (1 / 3, -1 / 3, 1 / 3), (0.3, -1, 0.7)])
+def test_rivals_borrow_the_signatures_weights_and_rank_as_brute_force(backend, weights):
+    expression, clinical = survival_tables(8, 40, effect=0.3, missing=0.02)
+    signature = dict(zip(OWN, weights, strict=True))
+    result = gepgpu.challenge(
+        Cohort(expression, clinical), signature=signature, exhaustive=True, backend=backend
+    )
+    rivals = [names.split(",") for names in result.table.features]
+    assert {tuple(sorted(names)) for names in rivals} == set(itertools.combinations(GENES, 3)) - {
+        OWN
+    }
+    lent = np.sort(weights)[::-1]
+    assert json.loads(result.table.weights[1]) == pytest.approx(lent, rel=1e-5)
+    own, *chi2 = (
+        plain_cox(w @ expression.loc[names].to_numpy(), clinical.time, clinical.event)[2]
+        for w, names in [(np.array(weights), list(OWN)), *((lent, names) for names in rivals)]
+    )
+    assert chi2 == sorted(chi2, reverse=True)
+    assert result.summary["n_better"] == (np.array(chi2) > own).sum()
+
+
+def test_the_order_of_the_files_changes_no_rank():
+    expression, clinical = survival_tables(24, effect=0.4)
+    expression[12:] -= 0.5 * np.log1p(clinical.time)  # a pool sorted by direction
+    expression[:12] += 0.5 * np.log1p(clinical.time)
+    cohort, signature = Cohort(expression, clinical), {"g0": -1, "g20": 1, "g1": -1, "g21": 1}
+    a, b, drawn = (
+        gepgpu.challenge(cohort, backend="cpu", **options)
+        for options in (
+            {"signature": signature},
+            {"signature": dict(sorted(signature.items())), "pool": expression.index[::-1]},
+            {"signature": signature, "draws": 10_000},
+        )
+    )
+    assert a.table.equals(b.table)
+    assert a.summary["n_better"] == b.summary["n_better"]
+    assert a.summary["p_empirical"] == pytest.approx(drawn.summary["p_empirical"], abs=0.015)
 
 
 def test_the_cascade_and_each_cohorts_own_rank_equal_brute_force(backend):
@@ -118,7 +151,7 @@ def test_the_papers_design_enumerates_singles_and_pairs():
 
 def test_listed_draws_are_the_ones_that_were_fitted(backend):
     expression, clinical = survival_tables(300, 40)
-    weights = np.linspace(-1, 2, 15)
+    weights = np.linspace(2, -1, 15)
     signature = dict(zip(expression.index, weights, strict=False))
     result = gepgpu.challenge(
         Cohort(expression, clinical), signature=signature, draws=3000, top=3, backend=backend
@@ -264,6 +297,11 @@ def test_lenz_winners_are_followed_into_the_second_cohort(backend, cohorts):
         ({"draws": 10, "exhaustive": True}, "not both"),
         ({"sizes": 10, "exhaustive": True}, r"2.2e\+16 rivals.*--draws"),
         ({"formula": "median"}, "--formula"),
+        (
+            {"validate": [(2 ** survival_tables()[0], survival_tables()[1])], "transform": "log2"},
+            "one scale",
+        ),
+        ({"signature": " ".join(["a_long_name"] * 40)}, "only once"),
         ({"validate": [survival_tables(2)]}, "lacks 'g2', 'g3'"),
     ],
 )

@@ -33,7 +33,14 @@ def test_spellings_of_an_event(codes):
 
 
 @pytest.mark.parametrize(
-    "codes", [(1, 2), ("stable", "relapse"), ("1:LIVING", "2:DECEASED"), ("1:alive", "0:dead")]
+    "codes",
+    [
+        (1, 2),
+        ("stable", "relapse"),
+        ("None", "Relapse"),
+        ("1:LIVING", "2:DECEASED"),
+        ("1:alive", "0:dead"),
+    ],
 )
 def test_other_codes_need_event_value(codes):
     with pytest.raises(InputError, match="--event-value"):

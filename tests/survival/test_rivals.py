@@ -30,7 +30,7 @@ def test_draws_are_distinct_and_never_the_signature(features, data, seed):
     ("features", "size"), [(70, 5), (54_675, 4), (500, 30), (70, 35), (70, 66)]
 )
 def test_every_feature_is_as_likely_in_every_place(features, size):
-    rivals = Rivals(features, size, None, 20_000, 1)
+    rivals = Rivals(features, size, None, 20_000, 1, ordered=True)
     drawn = rivals.sets(range(20_000))
     assert len({frozenset(members) for members in drawn.tolist()}) == 20_000
     assert (np.diff(np.sort(drawn)) > 0).all()
@@ -44,6 +44,14 @@ def test_over_seeds_every_pair_of_sets_is_as_likely():
     pairs = Counter(tuple(Rivals(5, 1, None, 2, seed).sets(range(2))[:, 0]) for seed in range(1000))
     assert len(pairs) == 20
     assert stats.chisquare(list(pairs.values())).pvalue > 0.001
+
+
+def test_enumerated_sets_take_every_order_equally_often():
+    rivals = Rivals(30, 4, None, None, 0, ordered=True)
+    orders = np.argsort(rivals.members(np.arange(rivals.count)))
+    counts = np.unique(orders, axis=0, return_counts=True)[1]
+    assert len(counts) == 24
+    assert stats.chisquare(counts).pvalue > 0.001
 
 
 def test_ranks_near_the_limit_unrank_exactly():

@@ -26,7 +26,7 @@ INLINE void load_eight(const float* first, int half, float (&out)[8]) {
 INLINE counter screen(const float* x, long long x_padded, const int* order, const float* y,
                       long long y_padded, int samples, float bound) {
     float products[8][8] = {};
-#pragma unroll 4
+#pragma unroll 2
     for (int i = 0; i < samples; ++i) {
         float genes[8], loci[8];
         load_eight(x + order[i] * x_padded, PRODUCT_X / 2, genes);

@@ -2,9 +2,10 @@
 #include "common.cuh"
 
 KERNEL unrank(long long first, long long models, const long long* binomials, int size,
-              int features, int* members) {
+              int features, long long shuffle, int* members) {
     const long long model = thread_number();
     if (model >= models) return;
+    int* set = members + model * size;
     long long rank = first + model;
     int high = features;
     for (int j = size - 1; j >= 0; --j) {
@@ -15,8 +16,15 @@ KERNEL unrank(long long first, long long models, const long long* binomials, int
             if (row[middle] <= rank) low = middle;
             else high = middle;
         }
-        members[model * size + j] = high = low;
+        set[j] = high = low;
         rank -= row[low];
+    }
+    counter state = shuffle ^ (first + model);
+    for (int j = 1; shuffle && j < size; ++j) {
+        state = (state ^ (state >> 32)) * HASH_MULTIPLIER;
+        const int other = (int)((state >> 32) * (j + 1) >> 32), member = set[j];
+        set[j] = set[other];
+        set[other] = member;
     }
 }
 

@@ -1,0 +1,31 @@
+"""What the names of columns say about them."""
+
+import re
+
+_SAMPLE = re.compile(r"(sample|patient|case|subject|array)s?(id|name|barcode)?|barcode|gdcaliquot")
+_FEATURE = re.compile(
+    r"(feature|gene|probe|probeset|locus|hugo|hgnc)s?(id|name|symbol)?|symbol|entrez\w*"
+)
+
+
+def simplified(name: object) -> str:
+    """Without case or punctuation, so that Seg.Mean is seg_mean."""
+    return re.sub(r"[\W_]+", "", str(name)).lower()
+
+
+def names_samples(name: object) -> bool:
+    return _SAMPLE.fullmatch(simplified(name)) is not None
+
+
+def names_features(name: object) -> bool:
+    return _FEATURE.fullmatch(simplified(name)) is not None
+
+
+def names_ids(name: object) -> bool:
+    """Samples, features, or anything else called an id.
+
+    >>> [names_ids(name) for name in ("Sample", "gene_id", "tumorID", "myeloid")]
+    [True, True, True, False]
+    """
+    called_id = re.search(r"(^|[\W_])[Ii][Dd]($|[\W_])|[a-z]I[Dd]$", str(name))
+    return names_samples(name) or names_features(name) or called_id is not None
