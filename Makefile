@@ -1,11 +1,12 @@
 # Each target sets up what it needs, in a virtual environment of its own.
 PYTHON ?= python3
 BIN := .venv/bin
+PARALLEL := --numprocesses auto --maxprocesses 8 --dist loadfile
 
 # The GPU targets use $(PYTHON) itself if it has all they need, so that they work offline from a bare
 # tree. Otherwise they install CuPy: `make test-gpu CUDA=12` for a driver older than 580.
 CUDA ?= 13
-GPU_NEEDS := cupy, hypothesis, jinja2, matplotlib, numba, pandas, pyarrow, pytest, scipy, threadpoolctl, typer, xxhash
+GPU_NEEDS := cupy, hypothesis, jinja2, matplotlib, numba, pandas, pyarrow, pytest, scipy, threadpoolctl, typer, xdist, xxhash
 GPU_VENV := .venv-cuda$(CUDA)
 ifneq ($(filter %-gpu,$(MAKECMDGOALS)),)
 GPU_SETUP := $(shell $(PYTHON) -c "import $(GPU_NEEDS)" 2>/dev/null || echo $(GPU_VENV)/installed)
@@ -18,7 +19,7 @@ demo: .venv/installed
 	$(BIN)/gepgpu demo --out demo-output
 
 test: .venv/with-test
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest $(PARALLEL)
 
 lint: .venv/with-lint
 	$(BIN)/ruff check .
@@ -31,7 +32,7 @@ bench: .venv/with-bench
 	$(BIN)/python -m benchmarks.memory
 
 test-gpu: $(GPU_SETUP)
-	$(GPU_PYTHON) -m pytest --gpu -m "not install"
+	$(GPU_PYTHON) -m pytest $(PARALLEL) --gpu -m "not install"
 
 sanitize-gpu: $(GPU_SETUP)
 	for tool in memcheck initcheck; do \
@@ -53,5 +54,5 @@ bench-gpu: $(GPU_SETUP)
 
 $(GPU_VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(GPU_VENV)
-	$(GPU_VENV)/bin/pip install --quiet --editable ".[cuda$(CUDA)]" hypothesis pytest cuda-bindings==$(CUDA).*
+	$(GPU_VENV)/bin/pip install --quiet --editable ".[cuda$(CUDA)]" hypothesis pytest-xdist cuda-bindings==$(CUDA).*
 	touch $@
