@@ -1,8 +1,10 @@
 """Whole API calls against their peers, on one CPU thread each: python -m benchmarks.peers
 
-A peer runs on the first few thousand items, and its answers must agree with ours. It is handed
-plain arrays, sorted by time, and computes no p-values.
+A peer's answers must agree with ours. The Cox peer runs on a sample of the items, is handed plain
+arrays sorted by time, and computes no p-values.
 """
+
+from timeit import timeit
 
 import numpy as np
 from scipy import stats
@@ -12,7 +14,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks import jobs
 
 REPEATS = 5
-PEER_ITEMS = 3000
+PEER_ITEMS = 10_000
 ONE_THREAD = {"backend": "cpu", "threads": 1}
 
 
@@ -22,14 +24,22 @@ def sorted_arrays(expression, clinical):
     return expression.to_numpy().take(order, axis=1), time, event
 
 
+def in_turn(ours, peer):
+    """Each one's best warm seconds and its result. Taking turns keeps noise from favouring one."""
+    results, seconds = [ours(), peer()], [np.inf, np.inf]
+    for _ in range(REPEATS):
+        for side, call in enumerate((ours, peer)):
+            seconds[side] = min(seconds[side], timeit(call, number=1))
+    return *seconds, *results
+
+
 def scan(layout):
     expression, clinical = jobs.survival_tables(jobs.PROBES, 559)
     expression = jobs.frame(np.asarray(expression, order=layout))
-    ours, result = jobs.timed(lambda: jobs.scan((expression, clinical), **ONE_THREAD), REPEATS)
     rows, time, event = sorted_arrays(expression[:PEER_ITEMS], clinical)
-    peer, coef = jobs.timed(
+    ours, peer, result, coef = in_turn(
+        lambda: jobs.scan((expression, clinical), **ONE_THREAD),
         lambda: [coxph_fit_raw(time, event, x[:, None], resid=False).coefficients[0] for x in rows],
-        REPEATS,
     )
     np.testing.assert_allclose(result.table.coef[expression.index[:PEER_ITEMS]], coef, atol=1e-6)
     return ours, jobs.PROBES, peer / PEER_ITEMS
@@ -37,19 +47,20 @@ def scan(layout):
 
 def challenge():
     tables = jobs.survival_tables(70, 275)
-    ours, result = jobs.timed(
-        lambda: jobs.challenge(tables, exhaustive=True, **ONE_THREAD), REPEATS
-    )
     rows, time, event = sorted_arrays(*tables)
+
+    def peer_fits(scores):
+        return [coxph_fit_raw(time, event, score[:, None], resid=False).loglik for score in scores]
+
     random = np.random.default_rng(0)
-    sets = [tables[0].index.get_indexer(names.split(",")) for names in result.table.features]
-    sets += [random.choice(70, 5, replace=False) for _ in range(PEER_ITEMS - len(sets))]
-    scores = [rows[members].mean(axis=0)[:, None] for members in sets]  # not charged to the peer
-    peer, loglik = jobs.timed(
-        lambda: [coxph_fit_raw(time, event, score, resid=False).loglik for score in scores], REPEATS
+    sets = [random.choice(70, 5, replace=False) for _ in range(PEER_ITEMS)]
+    scores = rows[sets].mean(axis=1)  # not charged to the peer
+    ours, peer, result, _ = in_turn(
+        lambda: jobs.challenge(tables, exhaustive=True, **ONE_THREAD), lambda: peer_fits(scores)
     )
-    p = stats.chi2.sf(2 * np.diff(loglik)[: len(result.table), 0], 1)
-    np.testing.assert_allclose(result.table.p, p, rtol=1e-6)
+    best = [tables[0].index.get_indexer(names.split(",")) for names in result.table.features]
+    chi2 = 2 * np.diff(peer_fits(rows[best].mean(axis=1)))[:, 0]
+    np.testing.assert_allclose(result.table.p, stats.chi2.sf(chi2, 1), rtol=1e-6)
     return ours, result.summary["n_tested"], peer / PEER_ITEMS
 
 
@@ -67,11 +78,11 @@ def numpy_loop(expression, copy_number, permutations):
 
 def correlate():
     tables = jobs.copy_number_tables(jobs.PROBES, jobs.PROBES, 92)
-    ours, result = jobs.timed(
-        lambda: jobs.correlate(tables, permutations=1000, **ONE_THREAD), REPEATS
-    )
     arrays = [table.to_numpy() for table in tables]
-    peer, (r, cutoff) = jobs.timed(lambda: numpy_loop(*arrays, 1000), 1)
+    ours, peer, result, (r, cutoff) = in_turn(
+        lambda: jobs.correlate(tables, permutations=1000, **ONE_THREAD),
+        lambda: numpy_loop(*arrays, 1000),
+    )
     np.testing.assert_allclose(result.table.r[tables[0].index], r, atol=1e-9)
     assert abs(result.summary["cutoff"] - cutoff) < 0.005
     return ours, jobs.PROBES, peer / jobs.PROBES
