@@ -18,7 +18,7 @@ from gepgpu.io.parquet import is_parquet, read_parquet
 from gepgpu.io.source import File, Source, file_source
 
 MEASURED = ("time", "start", "end")  # may count up like ids, and never are
-_GROUPED = re.compile(r"\d{1,3}(([,\s]\d{3})+|(\.\d{3}){2,})")
+_GROUPED = re.compile(r"\d{1,3}([,.\s]\d{3})*|")
 
 
 def as_ids(labels: Iterable[object]) -> pd.Index:
@@ -129,8 +129,8 @@ class Table:
             numbers = cells.to_numpy(np.float64, na_value=np.nan)
         else:
             text = self.text(column)
-            if whole:
-                text = [re.sub(r"\D", "", c) if _GROUPED.fullmatch(c) else c for c in text]
+            if whole and all(map(_GROUPED.fullmatch, text)):
+                text = [re.sub(r"\D", "", cell) for cell in text]
             numbers = NumberReader(self.separator).read(text, lambda row: self.place(row, column))
         self.refuse(np.isinf(numbers), column, "is not finite. Correct it, or write NA.")
         return numbers

@@ -159,9 +159,11 @@ def test_rs_header_is_no_title_when_the_first_patient_has_no_numbers(tmp_path):
     assert load_table(path, "clinical").frame.columns.tolist() == ["", "sex", "stage", "time"]
 
 
-def test_positions_may_have_thousands_separators(tmp_path):
-    (path := tmp_path / "genes.tsv").write_text("gene\tstart\na\t1,500\nb\t2 500 010\nc\t1e+05\n")
-    assert load_table(path, "genes").numbers(1, whole=True).tolist() == [1500, 2_500_010, 100_000]
+@pytest.mark.parametrize("mark", [",", ".", " ", "\N{NO-BREAK SPACE}"])
+def test_positions_may_have_thousands_separators(tmp_path, mark):
+    content = "gene\tstart\na\t9_000\nb\t2_500_010\nc\t10\n".replace("_", mark)
+    (path := tmp_path / "genes.tsv").write_text(content, encoding="utf-8")
+    assert load_table(path, "genes").numbers(1, whole=True).tolist() == [9000, 2_500_010, 10]
 
 
 def test_two_columns_of_one_name_are_never_guessed(tmp_path):
