@@ -3,24 +3,23 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from cpu_fallback import contract as c
-from cpu_fallback.contract import Contest, Floats, Indices, Pool
+from cpu_fallback.contract import Contest, Floats
 from gepgpu.cohort import Account, Cohort
-from gepgpu.engine.engine import Engine, Shared
 from gepgpu.errors import InputError, check_count
 from gepgpu.io.source import File
 from gepgpu.report.challenge import challenge_page
 from gepgpu.result import Result
 from gepgpu.run import Run, refuse_if_too_large
 from gepgpu.signatures.signature import Signature, SignatureLike, load_signature
-from gepgpu.survival.contest import Leaders, Standings
-from gepgpu.survival.fits import chi2_p, estimates, ranking, statuses
+from gepgpu.survival.challenge_tables import leaders_table, totals_tables
+from gepgpu.survival.contest import Standings, fit_sums, shared_pools
+from gepgpu.survival.fits import ranking, statuses
 from gepgpu.survival.outcome import OutcomeOptions, Patients, patients_of
 from gepgpu.survival.rivals import Rivals, rank_of
 from gepgpu.survival.roster import Roster, pool_roster, signature_roster
@@ -96,7 +95,7 @@ def challenge(
     rivals = _rivals(own, roster, sizes, None if exhaustive else draws or DRAWS, seed)
 
     everyone = np.arange(len(own.names), dtype=np.int32)[None]
-    own_fits = _fit(run.engine, own, _share(own, cohorts), everyone)[:, :, 0].T
+    own_fits = fit_sums(run.engine, own, shared_pools(own, cohorts), everyone)[:, :, 0].T
     for patients, status, chi2 in zip(cohorts, statuses(own_fits), own_fits[c.LR], strict=True):
         if np.isnan(chi2):
             raise InputError(
@@ -104,16 +103,16 @@ def challenge(
                 "Check that its members vary, and have values in the same patients."
             )
 
-    pools = _share(roster, cohorts)
+    pools = shared_pools(roster, cohorts)
     standings = Standings(list(rivals), Contest(own_fits[c.LR], _bin_width(singles, own_fits), top))
     samples = [len(patients.time) for patients in cohorts]
     for size, sets in rivals.items():
         standings.score(run.engine, pools, samples, sets, roster.weights(size))
 
-    tables = {"top": _leaders(standings.best, rivals, roster, pools, run.engine)}
-    tables |= _totals(standings, own_fits, rivals)
+    tables = {"top": leaders_table(standings.best, rivals, roster, pools, run.engine)}
+    tables |= totals_tables(standings, own_fits, rivals)
     if validate:
-        tables["survivors"] = _leaders(standings.survivors, rivals, roster, pools, run.engine)
+        tables["survivors"] = leaders_table(standings.survivors, rivals, roster, pools, run.engine)
     best_singles = {roster.names[i] for i in ranking(singles[0])[: len(own.names)]}
     optimistic = chosen_here or (best_singles == set(own.names) != set(roster.names))
     _add_caveats(run, tables["cohorts"], optimistic=optimistic, chosen_here=chosen_here)
@@ -203,69 +202,10 @@ def _sizes(sizes: int | str | Iterable[int], pool_size: int) -> list[int]:
     return sorted(found)
 
 
-def _share(roster: Roster, cohorts: list[Patients]) -> list[Shared[Pool]]:
-    return [Shared(partial(roster.upload, *numbered)) for numbered in enumerate(cohorts)]
-
-
-def _fit(engine: Engine, roster: Roster, pools: list[Shared[Pool]], members: Indices) -> Floats:
-    """(cohorts, N_FIELDS, sets)."""
-    weights = roster.weights(members.shape[1])
-    return np.stack(
-        engine.run(
-            lambda kernels: [kernels.cox_fit_sums(p.on(kernels), members, weights) for p in pools]
-        )
-    )
-
-
 def _bin_width(singles: Floats, own_fits: Floats) -> float:
     """Room for sums well past the best single feature. A power of two, so back ends agree on it."""
     reach = 1.5 * np.sqrt(max(singles.max(), own_fits[c.LR].max(), 16))
     return float(2 ** np.ceil(np.log2(reach)) / c.RIVAL_BINS)
-
-
-def _cohort_names(count: int) -> list[str]:
-    return ["primary", *(f"validation_{number}" for number in range(1, count))]
-
-
-def _leaders(
-    leaders: Leaders,
-    rivals: Mapping[int, Rivals],
-    roster: Roster,
-    pools: list[Shared[Pool]],
-    engine: Engine,
-) -> pd.DataFrame:
-    sizes, numbers = leaders.keys.T
-    names, weights = np.empty((2, len(sizes)), object)
-    fits = np.empty((len(pools), c.N_FIELDS, len(sizes)))
-    for size in np.unique(sizes).tolist():
-        members = rivals[size].members(numbers[sizes == size])
-        names[sizes == size] = [",".join(roster.names[i] for i in row) for row in members]
-        weights[sizes == size] = [
-            "[" + ", ".join(f"{weight:.6g}" for weight in roster.weights_of(row)) + "]"
-            for row in members
-        ]
-        fits[:, :, sizes == size] = _fit(engine, roster, pools, members)
-    columns = {"features": names, "weights": weights, "size": sizes, **estimates(fits[0])}
-    columns |= {"p": chi2_p(fits[0, c.LR]), "status": statuses(fits[0])}
-    for name, fit in zip(_cohort_names(len(pools))[1:], fits[1:], strict=True):
-        columns |= {f"coef_{name}": fit[c.COEF], f"p_{name}": chi2_p(fit[c.LR])}
-    return pd.DataFrame(columns, index=pd.RangeIndex(1, len(sizes) + 1, name="rank"))
-
-
-def _totals(
-    standings: Standings, own_fits: Floats, rivals: Mapping[int, Rivals]
-) -> dict[str, pd.DataFrame]:
-    names = _cohort_names(own_fits.shape[1])
-    own = estimates(own_fits) | {"chi2": own_fits[c.LR], "p": chi2_p(own_fits[c.LR])}
-    whole = {"exhaustive": [sets.exhaustive for sets in rivals.values()]}
-    histogram = standings.histogram.sum(axis=0).T
-    used = max(np.flatnonzero(histogram.any(axis=1)), default=0) + 2
-    edges = pd.Index(np.arange(c.RIVAL_BINS) * standings.contest.bin_width, name="z_from")
-    return {
-        "cohorts": pd.DataFrame(own | standings.by_cohort(), pd.Index(names, name="cohort")),
-        "sizes": pd.DataFrame(whole | standings.by_size(), pd.Index(list(rivals), name="size")),
-        "histogram": pd.DataFrame(histogram, edges, names).iloc[:used],
-    }
 
 
 def _add_caveats(run: Run, cohorts: pd.DataFrame, *, optimistic: bool, chosen_here: bool) -> None:

@@ -1,16 +1,33 @@
 """Scores rivals block by block, and keeps the running totals."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from cpu_fallback import contract as c
-from cpu_fallback.contract import Contest, Counts, Floats, Pool, Shortlist, Tally
+from cpu_fallback.contract import Contest, Counts, Floats, Indices, Pool, Shortlist, Tally
 from gepgpu.engine.engine import Cost, Engine, Shared
 from gepgpu.engine.kernels import Kernels
 from gepgpu.survival.fits import ranking
+from gepgpu.survival.outcome import Patients
 from gepgpu.survival.rivals import Rivals
+from gepgpu.survival.roster import Roster
+
+
+def shared_pools(roster: Roster, cohorts: list[Patients]) -> list[Shared[Pool]]:
+    return [Shared(partial(roster.upload, *numbered)) for numbered in enumerate(cohorts)]
+
+
+def fit_sums(engine: Engine, roster: Roster, pools: list[Shared[Pool]], members: Indices) -> Floats:
+    """(cohorts, N_FIELDS, sets)."""
+    weights = roster.weights(members.shape[1])
+    return np.stack(
+        engine.run(
+            lambda kernels: [kernels.cox_fit_sums(p.on(kernels), members, weights) for p in pools]
+        )
+    )
 
 
 @dataclass(frozen=True)
