@@ -157,6 +157,11 @@ class Screen(NamedTuple):
     min_samples: int
     thresholds: Floats
 
+    def count_hits(self, hits: Hits, copies: Indices, counts: Counts) -> None:
+        """Add each hit's copies to ``counts``, at the highest threshold that it reaches."""
+        reached = np.searchsorted(self.thresholds, np.abs(hits.r), side="right")
+        np.add.at(counts, reached - 1, copies[hits.y].astype(np.int64))
+
 
 def screen_margin(samples: int) -> float:
     """Bound the error of a float32 dot product of two unit vectors, in any order of summation."""

@@ -88,6 +88,5 @@ class CpuKernels:
         counts = np.zeros(len(screen.thresholds), np.int64)
         for permutation in permutations:
             for hits in product.product_hits(x.permuted(permutation), y, screen):
-                reached = np.searchsorted(screen.thresholds, np.abs(hits.r), side="right")
-                np.add.at(counts, reached - 1, copies[hits.y].astype(np.int64))
+                screen.count_hits(hits, copies, counts)
         return counts

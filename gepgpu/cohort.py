@@ -82,6 +82,10 @@ def oriented(matrix: Matrix, samples: pd.Index, account: Account) -> Matrix:
         return matrix
     if overlap(samples, matrix.features) <= in_columns:
         return matrix
+    return transposed(matrix, account)
+
+
+def transposed(matrix: Matrix, account: Account) -> Matrix:
     account.notes.append(
         f"Samples were found in the rows of {matrix.source}, so it was transposed."
     )

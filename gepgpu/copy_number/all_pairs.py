@@ -133,8 +133,7 @@ def correlate_all(
                 task, range(genes), cost, "Correlating all pairs"
             ):
                 permuted += counts
-                reached = np.searchsorted(screen.thresholds, np.abs(hits.r), side="right")
-                np.add.at(observed, reached - 1, distinct.copies[hits.y].astype(np.int64))
+                screen.count_hits(hits, distinct.copies, observed)
                 for source, locus in _expanded(hits, distinct):
                     write(hits.x[source], locus, hits.r[source], p[source], hits.n[source])
                     pair_map.add(hits.x[source], locus, hits.r[source])

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from cpu_fallback.contract import Counts
-from gepgpu.cohort import GOOD_MATCH, Cohort, join, oriented, overlap, respelt
+from gepgpu.cohort import GOOD_MATCH, Cohort, join, oriented, overlap, respelt, transposed
 from gepgpu.copy_number.segments import Segments
 from gepgpu.errors import InputError, check_choice, check_count, examples
 from gepgpu.genome.builds import BUILDS
@@ -83,8 +83,7 @@ def _pair_matrices(
     expression, copy_number = cohort.matrix, load_matrix(options.copy_number, "copy number")
     run.inputs["copy_number"] = copy_number.source
     if cohort.clinical is None and _samples_in_rows(expression, copy_number, genes, options, run):
-        run.note(f"Samples were found in the rows of {expression.source}, so it was transposed.")
-        expression = expression.transposed()
+        expression = transposed(expression, run.account)
     copy_number = oriented(copy_number, expression.samples, run.account)
     ids = respelt(copy_number.samples, expression.samples, copy_number.source, run.account)
     copy_number = replace(copy_number, samples=ids)
