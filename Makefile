@@ -6,7 +6,7 @@ PARALLEL := --numprocesses auto --maxprocesses 8 --dist loadfile
 # The GPU targets use $(PYTHON) itself if it has all they need, so that they work offline from a bare
 # tree. Otherwise they install CuPy: `make test-gpu CUDA=12` for a driver older than 580.
 CUDA ?= 13
-GPU_NEEDS := cupy, hypothesis, jinja2, matplotlib, numba, pandas, pyarrow, pytest, scipy, threadpoolctl, typer, xdist, xxhash
+GPU_NEEDS := cupy, filelock, hypothesis, jinja2, matplotlib, numba, pandas, psutil, pyarrow, pytest, scipy, threadpoolctl, typer, xdist, xxhash
 GPU_VENV := .venv-cuda$(CUDA)
 ifneq ($(filter %-gpu,$(MAKECMDGOALS)),)
 GPU_SETUP := $(shell $(PYTHON) -c "import $(GPU_NEEDS)" 2>/dev/null || echo $(GPU_VENV)/installed)
@@ -30,6 +30,7 @@ lint: .venv/with-lint
 bench: .venv/with-bench
 	$(BIN)/python -m benchmarks.peers
 	$(BIN)/python -m benchmarks.memory
+	$(BIN)/python -m benchmarks.scale
 
 test-gpu: $(GPU_SETUP)
 	$(GPU_PYTHON) -m pytest $(PARALLEL) --gpu -m "not install"

@@ -61,6 +61,14 @@ class RiskSets(NamedTuple):
     efron: bool
 
 
+class Adjustment(NamedTuple):
+    """Makes row k into ``(row[order] - centres[k]) * scales[k]``."""
+
+    order: Indices
+    centres: Floats
+    scales: Floats
+
+
 class Pool(NamedTuple):
     """The features that sums are made from, in one cohort.
 
@@ -68,7 +76,7 @@ class Pool(NamedTuple):
     counts the members on the same side as member j.
 
     Attributes:
-        rows: (features, patients) from ``Kernels.upload``, columns already in risk-set order.
+        rows: (features, patients) from ``Kernels.gather``, columns already in risk-set order.
         sides: (features,) 0 or 1.
         risk_sets: the outcome.
         noise: a sum that spreads no further than this is constant.

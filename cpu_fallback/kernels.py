@@ -10,6 +10,7 @@ import numpy as np
 from cpu_fallback import contract as c
 from cpu_fallback import cox, paired, product, rivals
 from cpu_fallback.contract import (
+    Adjustment,
     Combinations,
     Contest,
     Counts,
@@ -30,11 +31,30 @@ class CpuKernels:
     block_bytes = 16 * 2**20
     block_work = 2 * 10**8
 
-    def upload(self, values: Floats) -> Floats:
-        return values
+    def free_bytes(self) -> None:
+        return None
 
-    def upload_for_product(self, values: Floats) -> UnitRows:
-        return UnitRows.of(values)
+    def upload(self, values: Floats, adjustment: Adjustment | None = None) -> Floats:
+        if adjustment is None:
+            view = values.view()
+            view.flags.writeable = False  # always, so that Numba compiles a kernel for one type
+            return view
+        rows = values.take(adjustment.order, axis=1)
+        rows -= adjustment.centres[:, None]
+        rows *= adjustment.scales[:, None]
+        return rows
+
+    def reserve(self, rows: int, samples: int) -> Floats:
+        return np.empty((rows, samples))
+
+    def fill(self, shelf: Floats, start: int, values: Floats) -> None:
+        shelf[start : start + len(values)] = values
+
+    def gather(self, shelf: Floats, which: Counts, adjustment: Adjustment | None = None) -> Floats:
+        return self.upload(shelf[which], adjustment)
+
+    def for_product(self, rows: Floats) -> UnitRows:
+        return UnitRows.of(rows)
 
     def cox_fit(self, rows: Floats, risk_sets: RiskSets) -> Floats:
         fits = np.empty((c.N_FIELDS, len(rows)))

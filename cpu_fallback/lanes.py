@@ -5,9 +5,11 @@ processor has, so vectorisation does not hang on the loop vectoriser's heuristic
 sums stay in registers. Arithmetic and comparisons take lanes or plain numbers on either side.
 """
 
+import hashlib
 import math
 import operator
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
@@ -25,10 +27,15 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 _DOUBLES = ir.VectorType(ir.DoubleType(), WIDTH)
 _INTEGERS = ir.VectorType(ir.IntType(64), WIDTH)
 _BITS = ir.VectorType(ir.IntType(1), WIDTH)
+_SOURCES = hashlib.sha256(
+    b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+).hexdigest()[:12]
 
 
 def kernel(function: _F) -> _F:
     """Compile an entry point, cached on disk and free of the GIL."""
+    # Numba names its cache after the function, and would miss a change to a helper in another file.
+    function.__qualname__ += f"_{_SOURCES}"
     return cast(_F, numba.njit(function, cache=True, nogil=True, error_model="numpy"))
 
 

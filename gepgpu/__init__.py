@@ -1,10 +1,12 @@
 """Gene expression profiling of cancer cohorts, on CUDA or on the CPU."""
 
 from gepgpu.cohort import Cohort
+from gepgpu.conversion import convert
 from gepgpu.copy_number.correlate import correlate
 from gepgpu.engine.doctor import doctor
-from gepgpu.errors import BackendError, GepgpuError, InputError
+from gepgpu.errors import BackendError, ClusterError, GepgpuError, InputError
 from gepgpu.example.demo import demo
+from gepgpu.example.simulate import simulate
 from gepgpu.result import Result
 from gepgpu.signatures.signature import Signature
 from gepgpu.survival.challenge import challenge
@@ -13,6 +15,7 @@ from gepgpu.version import __version__
 
 __all__ = [
     "BackendError",
+    "ClusterError",
     "Cohort",
     "GepgpuError",
     "InputError",
@@ -20,8 +23,10 @@ __all__ = [
     "Signature",
     "__version__",
     "challenge",
+    "convert",
     "correlate",
     "demo",
     "doctor",
     "scan",
+    "simulate",
 ]

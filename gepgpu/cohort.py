@@ -1,13 +1,17 @@
 """An expression matrix and a clinical table, joined by sample id and validated once."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import pandas as pd
 
+from gepgpu.engine.resources import memory_budget
 from gepgpu.errors import InputError, examples
 from gepgpu.io.source import File, Source
 from gepgpu.io.table import Table, load_table
-from gepgpu.matrix import Matrix, load_matrix
+from gepgpu.io.tiles import Room
+from gepgpu.matrix.load import Ids, MatrixLike, load_matrix
+from gepgpu.matrix.matrix import Matrix
 
 MIN_SAMPLES = 3
 MIN_MATCH = 0.1  # of the smaller side; below it, the ids are taken to be spelt differently
@@ -35,20 +39,40 @@ class Cohort:
     """Expression and, optionally, clinical data for the same samples.
 
     Args:
-        expression: features x samples, as a DataFrame or a TSV, CSV or Parquet file. A transposed
-            matrix is recognised by its sample ids. A float DataFrame may be used in place, so do
-            not change it while the cohort is in use.
-        clinical: samples x columns, in the same forms. Only samples in both tables are kept.
+        expression: features x samples. A DataFrame; the path or URL of a TSV, CSV or Parquet file
+            or of a Zarr store from ``convert``; or a NumPy, Zarr or Dask array. A transposed
+            matrix is recognised by its sample ids. Only a file is copied, so do not change the
+            others while the cohort is in use.
+        clinical: samples x columns, as a DataFrame or a file. Only samples in both are kept.
+        features, samples: the ids of an array's rows and columns.
+        memory_limit: a file that needs more than a quarter of this is not held in memory, but
+            streamed from a temporary store. By default, half of the machine's memory.
+        stream: do so however small the file is.
+        scratch: the folder for that store. By default, the system's temporary one.
     """
 
     def __init__(
-        self, expression: pd.DataFrame | File, clinical: pd.DataFrame | File | None = None
+        self,
+        expression: MatrixLike,
+        clinical: pd.DataFrame | File | None = None,
+        *,
+        features: Ids = None,
+        samples: Ids = None,
+        memory_limit: int | str | None = None,
+        stream: bool = False,
+        scratch: File | None = None,
     ) -> None:
-        self.matrix = load_matrix(expression, "expression")
+        table = (
+            None if clinical is None else load_table(clinical, "clinical")
+        )  # the quick one first
+        room = Room(
+            memory_budget(memory_limit), None if scratch is None else Path(scratch), not stream
+        )
+        self.matrix = load_matrix(expression, "expression", room, features, samples)
         self.clinical: Table | None = None
         self.account = Account()
-        if clinical is not None:
-            self._join(load_table(clinical, "clinical"))
+        if table is not None:
+            self._join(table)
 
     @property
     def samples(self) -> pd.Index:

@@ -1,6 +1,7 @@
 """Errors that are the user's to fix, and the checks of options that raise them."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from numbers import Integral, Real
 
 
@@ -12,8 +13,28 @@ class InputError(GepgpuError, ValueError):
     """A file, table or option cannot be used."""
 
 
+class StorageError(InputError):
+    """A disk is full or not writable, or a store cannot be read."""
+
+
 class BackendError(GepgpuError, RuntimeError):
-    """The GPU was asked for, and cannot be used."""
+    """The GPU was asked for and cannot be used, or memory ran out."""
+
+
+class ClusterError(GepgpuError, RuntimeError):
+    """A Dask cluster cannot be reached, or its workers cannot do the job."""
+
+
+@contextmanager
+def writing(folder: object) -> Iterator[None]:
+    """Turn a failure to write into a message that names the folder."""
+    try:
+        yield
+    except OSError as error:
+        raise StorageError(
+            f"Cannot write to {folder} ({error.strerror or error}). "
+            "Free some space or fix its permissions, or choose another folder."
+        ) from None
 
 
 def examples(items: Iterable[object], most: int = 5) -> str:

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +10,8 @@ from typing import Any
 import pandas as pd
 
 from gepgpu.errors import examples
-from gepgpu.io.output import publishing, scratch_folder, write_tsv
+from gepgpu.io.folders import Scratch
+from gepgpu.io.output import publishing, write_tsv
 from gepgpu.io.source import File
 from gepgpu.report.page import Page, render
 
@@ -21,10 +21,10 @@ SUMMARY, REPORT = "summary.json", "report.html"
 class Spooled:
     """A Parquet table too large for memory, in a temporary file that lasts as long as this does."""
 
-    def __init__(self, near: File | None) -> None:
-        folder = scratch_folder(near)
-        self.path = Path(folder.name, "table.parquet")
-        self.discard = weakref.finalize(self, folder.cleanup)
+    def __init__(self, near: Path | None) -> None:
+        self._scratch = Scratch(near)
+        self.path = self._scratch.path / "table.parquet"
+        self.discard = self._scratch.remove
 
     def link(self, destination: Path) -> None:
         try:
@@ -64,7 +64,8 @@ class Result:
 
     def save(self, folder: File) -> None:
         """Write the tables, summary.json and report.html in place of an earlier run's."""
-        with publishing(folder) as staging:
+        inputs = [source["name"] for source in self.summary["inputs"].values()]
+        with publishing(folder, inputs) as staging:
             for name, table in self.tables.items():
                 write_tsv(table, staging / f"{name}.tsv")
             for name, spooled in self._spooled.items():

@@ -1,54 +1,112 @@
 """What every analysis does around its statistics: shared options, accounting and provenance."""
 
+import logging
 import math
 import os
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence, Set
+from contextlib import ExitStack
 from numbers import Integral, Real
-from typing import Any
+from time import monotonic
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from gepgpu.cohort import Account, Cohort
 from gepgpu.engine.engine import Engine
-from gepgpu.errors import InputError, check_count, examples
+from gepgpu.errors import InputError, StorageError, check_count, examples
+from gepgpu.io.folders import Scratch, claiming
 from gepgpu.io.output import check_folder
-from gepgpu.io.source import Source
-from gepgpu.matrix import Matrix
+from gepgpu.io.source import File, Source, without_secrets
+from gepgpu.matrix.load import MatrixLike
+from gepgpu.matrix.matrix import Matrix, room_of
 from gepgpu.report.page import Page
 from gepgpu.result import REPORT, SUMMARY, Result, Spooled
 from gepgpu.version import __version__
 
+ENGINE_OPTIONS = ("backend", "threads", "memory_limit", "workers", "scheduler")
+SHORT_SECONDS = 60  # bad input found within this time leaves no checkpoint
+
+log = logging.getLogger("gepgpu")
+
 
 class Run:
-    """One call of an analysis.
+    """One call of an analysis, in a ``with`` statement. Meanwhile no other run can use its ``out``.
 
     Args:
         command: the analysis's name.
         arguments: all of its arguments, as ``locals()`` gives them on its first line. They must
-            include cohort, seed, backend, threads, memory_limit and out.
+            include cohort, seed, out and the ENGINE_OPTIONS.
         outputs: the files that it will write, so that a bad ``out`` fails before the work.
     """
 
     def __init__(
         self, command: str, arguments: Mapping[str, Any], outputs: Collection[str]
     ) -> None:
-        self.command = command
+        self.command, self._outputs = command, {*outputs, SUMMARY, REPORT}
         self.options = dict(arguments)
-        cohort, self.out = self.options.pop("cohort"), self.options.pop("out")
+        cohort, self._out = self.options.pop("cohort"), self.options.pop("out")
         if not isinstance(cohort, Cohort):
             raise TypeError(f"{command} takes a gepgpu.Cohort, not {type(cohort).__name__}")
         check_count("--seed", self.options["seed"], 0)
-        if self.out is not None:
-            check_folder(self.out, {*outputs, SUMMARY, REPORT})
-        self.engine = Engine(
-            backend=self.options["backend"],
-            threads=self.options["threads"],
-            memory_limit=self.options["memory_limit"],
-        )
         self.account = Account()
         self.inputs: dict[str, Source] = {}
+        self._spooled: list[Spooled] = []
         self.add_cohort(cohort)
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            self.folder = None if self._out is None else stack.enter_context(claiming(self._out))
+            if self._out is not None:
+                given = [*self.inputs.values(), *self.options.values()]
+                paths = [
+                    str(path) for path in given if isinstance(path, Source | str | os.PathLike)
+                ]
+                check_folder(self._out, self._outputs, paths)
+            scratch = stack.enter_context(Scratch(self.folder))
+            options = {name: self.options[name] for name in ENGINE_OPTIONS}
+            self.engine = stack.enter_context(Engine(scratch, **options, out=self.folder))
+            self._began, self._closing = monotonic(), stack.pop_all()
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, traceback: object) -> None:
+        try:
+            checkpoint = self.engine.checkpoint
+            bad_input = isinstance(error, InputError) and not isinstance(error, StorageError)
+            if error is None:
+                checkpoint.discard()
+            elif bad_input and monotonic() - self._began < SHORT_SECONDS:
+                checkpoint.discard_own()
+            elif checkpoint.exists():
+                log.info(f"Stopped. The same command resumes from the checkpoint in {self._out}.")
+        finally:
+            for spooled in self._spooled if error else []:
+                spooled.discard()
+            self._closing.close()
+
+    def cohort(self, expression: MatrixLike, clinical: pd.DataFrame | File | None = None) -> Cohort:
+        """A further cohort, within this run's memory."""
+        room = room_of(self.engine)
+        return Cohort(
+            expression,
+            clinical,
+            memory_limit=room.memory,
+            stream=not room.may_hold,
+            scratch=room.folder,
+        )
+
+    def spool(self) -> Spooled:
+        """A file for a table too large for memory. It outlives the run, unless that fails."""
+        self._spooled.append(Spooled(self.folder))
+        return self._spooled[-1]
+
+    def ready(self, matrix: Matrix) -> Matrix:
+        """The matrix, with rows that tasks can read. A lazy array's hash is known only now."""
+        ready = matrix.ready(self.engine)
+        for role, source in self.inputs.items():
+            if source is matrix.source:
+                self.inputs[role] = ready.source
+        return ready
 
     def add_cohort(self, cohort: Cohort, prefix: str = "") -> None:
         self.inputs[f"{prefix}expression"] = cohort.matrix.source
@@ -77,6 +135,7 @@ class Run:
         spooled: Mapping[str, Spooled] | None = None,
     ) -> Result:
         """Make the result, and save it if ``out`` was given. The first table is the main one."""
+        backend, reason = self.engine.runner.backend()
         summary = {
             "command": self.command,
             "finding": finding,
@@ -84,15 +143,15 @@ class Run:
             "notes": self.account.notes,
             "samples_dropped": self.account.dropped,
             "version": __version__,
-            "backend": self.engine.kernels.name,
-            "backend_reason": self.engine.reason,
+            "backend": backend,
+            "backend_reason": reason,
             "seed": self.options["seed"],
             "options": self.options,
             "inputs": {role: vars(source) for role, source in self.inputs.items()},
         }
         result = Result(_plain(summary), tables, page, spooled or {})
-        if self.out is not None:
-            result.save(self.out)
+        if self._out is not None:
+            result.save(self._out)
         return result
 
 
@@ -104,7 +163,7 @@ def refuse_if_too_large(amount: float, limit: float, what: str, fix: str) -> Non
 
 def _plain(value: Any) -> Any:
     """The same as JSON would give back. A number that is not finite becomes None."""
-    if value is None or isinstance(value, str | bool):
+    if value is None or isinstance(value, bool):
         return value
     if isinstance(value, np.bool_):
         return bool(value)
@@ -116,6 +175,6 @@ def _plain(value: Any) -> Any:
         return "a table of {:,} x {:,}".format(*value.shape)
     if isinstance(value, Mapping | pd.Series):
         return {str(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, Collection):
+    if isinstance(value, Sequence | Set | pd.Index | np.ndarray) and not isinstance(value, str):
         return [_plain(item) for item in value]
-    return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
+    return without_secrets(os.fspath(value) if isinstance(value, os.PathLike) else str(value))

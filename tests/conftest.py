@@ -1,21 +1,13 @@
-import hashlib
-import os
 import sys
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from gepgpu.engine.backend import choose_backend, find_gpu
+from tests.emulator import stand_in
+
 ROOT = Path(__file__).parents[1]
-
-# Numba notices a change to a kernel's own file, but not to the helpers compiled into it.
-_kernels = b"".join(path.read_bytes() for path in sorted(ROOT.glob("cpu_fallback/*.py")))
-os.environ["NUMBA_CACHE_DIR"] = str(
-    ROOT / ".cache/numba" / hashlib.sha256(_kernels).hexdigest()[:16]
-)
-
-from gepgpu.engine.backend import choose_backend, find_gpu  # noqa: E402
-from tests.emulator import stand_in  # noqa: E402
 
 settings.register_profile(
     "seeded",

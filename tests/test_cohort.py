@@ -4,7 +4,9 @@ import pytest
 
 import gepgpu
 from gepgpu import Cohort, InputError
-from tests.simulate import frame, survival_tables
+from gepgpu.engine.engine import Engine
+from gepgpu.matrix.scale import on_log_scale
+from tests.simulate import frame, outcome, survival_tables
 
 
 def scan(expression, clinical, **options):
@@ -101,18 +103,18 @@ def test_unlogged_values_stop_the_run_unless_a_transform_is_given():
         ("logcpm", np.log2([[1, 8], [2, np.nan], [1e6, 999_994]])),
     ],
 )
-def test_transforms_by_hand(transform, expected):
+def test_transforms_by_hand(transform, expected, tmp_path):
     counts = frame([[0, 7], [1, np.nan], [999_999, 999_993]]) * (
         [2, 5] if transform == "logcpm" else 1
     )
-    np.testing.assert_allclose(
-        Cohort(counts).matrix.on_log_scale(transform).rows(range(3)), expected
-    )
+    with Engine(tmp_path, backend="cpu") as engine:
+        matrix = on_log_scale(Cohort(counts).matrix, transform, engine)
+    np.testing.assert_allclose(matrix.view.read(range(3)), expected)
 
 
 def test_counts_cannot_be_negative():
     with pytest.raises(InputError, match="negative values"):
-        Cohort(frame([[-1, 2]])).matrix.on_log_scale("logcpm")
+        gepgpu.scan(Cohort(frame([[-1, 2, 3]]), outcome([1, 2, 3], 1)), transform="logcpm")
 
 
 def test_float32_is_fitted_in_float64_and_inputs_are_left_alone():

@@ -17,16 +17,19 @@ from gepgpu.cli.options import (
     Expression,
     MemoryLimit,
     Out,
+    Scheduler,
     Seed,
     Threads,
     Ties,
     Time,
     Transform,
+    Workers,
     option,
 )
 from gepgpu.cohort import Cohort
 from gepgpu.copy_number.correlate import correlate
 from gepgpu.errors import InputError
+from gepgpu.io.folders import Scratch, claiming
 from gepgpu.result import REPORT, Result
 from gepgpu.survival.challenge import challenge
 from gepgpu.survival.scan import scan
@@ -52,6 +55,8 @@ def scan_command(
     backend: Backend = "auto",
     threads: Threads = None,
     memory_limit: MemoryLimit = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Find prognostic genes: a Cox model for every feature."""
     _run(scan, **locals())
@@ -100,6 +105,8 @@ def challenge_command(
     backend: Backend = "auto",
     threads: Threads = None,
     memory_limit: MemoryLimit = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Rank a signature against random ones, or against all of them."""
     flags, files = locals().copy(), validate or []
@@ -110,13 +117,13 @@ def challenge_command(
 def correlate_command(
     *,
     expression: Expression,
-    copy_number: Annotated[Path, option(INPUT, "Loci x samples, or a SEG file.", "FILE")],
+    copy_number: Annotated[str, option(INPUT, "Loci x samples, or a SEG file.", "FILE")],
     genes: Annotated[
-        Path | None, option(INPUT, "Each gene's chromosome, start and end, or cytoband.", "FILE")
+        str | None, option(INPUT, "Each gene's chromosome, start and end, or cytoband.", "FILE")
     ] = None,
-    loci: Annotated[Path | None, option(INPUT, "The same for each locus.", "FILE")] = None,
+    loci: Annotated[str | None, option(INPUT, "The same for each locus.", "FILE")] = None,
     genome: Annotated[str | None, option(INPUT, "hg18, hg19 or hg38.", "BUILD")] = None,
-    clinical: Annotated[Path | None, option(INPUT, "Use only these samples.", "FILE")] = None,
+    clinical: Annotated[str | None, option(INPUT, "Use only these samples.", "FILE")] = None,
     samples_in: Annotated[
         str | None, option(INPUT, "columns or rows, where the ids cannot tell.", "AXIS")
     ] = None,
@@ -141,6 +148,8 @@ def correlate_command(
     backend: Backend = "auto",
     threads: Threads = None,
     memory_limit: MemoryLimit = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Find the genes whose expression follows DNA copy number."""
     _run(correlate, **locals())
@@ -165,7 +174,16 @@ class TwoFilesToValidate(TyperCommand):
 
 
 def _run(
-    analysis: Callable[..., Result], *, expression: Path, clinical: Path | None, **options: Any
+    analysis: Callable[..., Result], *, expression: str, clinical: str | None, **options: Any
 ) -> None:
-    typer.echo(analysis(Cohort(expression, clinical), **options))
-    typer.echo(f"Report: {options['out'] / REPORT}")
+    # The folder is claimed first, since reading a large matrix takes long and needs room there.
+    with claiming(options["out"]) as folder, Scratch(folder) as scratch:
+        cohort = Cohort(
+            expression,
+            clinical,
+            memory_limit=options["memory_limit"],
+            stream=options["workers"] is not None or options["scheduler"] is not None,
+            scratch=scratch,
+        )
+        typer.echo(analysis(cohort, **options))
+    typer.echo(f"Report: {Path(options['out'], REPORT)}")

@@ -1,12 +1,13 @@
 """The ``gepgpu`` program."""
 
 import logging
+import signal
 import sys
 from typing import Annotated
 
 import typer
 
-from gepgpu.cli import analyses
+from gepgpu.cli import analyses, stores
 from gepgpu.cli.options import Backend, Out, Threads
 from gepgpu.engine.doctor import doctor
 from gepgpu.errors import GepgpuError
@@ -17,6 +18,8 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 app.command("scan")(analyses.scan_command)
 app.command("challenge", cls=analyses.TwoFilesToValidate)(analyses.challenge_command)
 app.command("correlate")(analyses.correlate_command)
+app.command("convert")(stores.convert_command)
+app.command("simulate")(stores.simulate_command)
 
 
 @app.command("demo")
@@ -42,10 +45,25 @@ def overview(
 
 
 def main(arguments: list[str] | None = None) -> None:
-    logging.basicConfig(format="%(message)s")
-    logging.getLogger("gepgpu").setLevel(logging.INFO)
+    log, lines = logging.getLogger("gepgpu"), logging.StreamHandler()
+    log.setLevel(logging.INFO)
+    log.addHandler(lines)
+    # An exception unwinds the run as Ctrl-C does. A signal that nohup ignores stays ignored.
+    stops = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    stops = [number for number in stops if signal.getsignal(number) == signal.SIG_DFL]
+    for number in stops:
+        signal.signal(number, _stop)
     try:
         app(arguments, prog_name="gepgpu")
     except GepgpuError as error:
         typer.echo(f"Error: {error}", err=True)
         sys.exit(2)
+    finally:
+        log.removeHandler(lines)
+        for number in stops:
+            signal.signal(number, signal.SIG_DFL)
+
+
+def _stop(number: int, _: object) -> None:
+    signal.signal(number, signal.SIG_IGN)  # a batch system may send it twice
+    sys.exit(128 + number)

@@ -1,6 +1,5 @@
 """Flags that several commands share."""
 
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -12,8 +11,11 @@ def option(panel: str, text: str, metavar: str | None = None, *names: str) -> An
 
 INPUT, ANALYSIS, RUNNING = "Input", "Analysis", "Running"
 
-Expression = Annotated[Path, option(INPUT, "Features x samples: TSV, CSV or Parquet.", "FILE")]
-Clinical = Annotated[Path, option(INPUT, "A row a sample, with its time and event.", "FILE")]
+# Inputs are text, since a Path would spoil a URL.
+Expression = Annotated[
+    str, option(INPUT, "Features x samples: TSV, CSV, Parquet or Zarr. A path or a URL.", "FILE")
+]
+Clinical = Annotated[str, option(INPUT, "A row a sample, with its time and event.", "FILE")]
 Time = Annotated[str, option(INPUT, "The column of follow-up times.", "COL")]
 Event = Annotated[str, option(INPUT, "The column that says who had the event.", "COL")]
 EventValue = Annotated[str | None, option(INPUT, "The value that means an event.", "V")]
@@ -22,10 +24,17 @@ Transform = Annotated[
     option(INPUT, "none, log2, log2p1, log10 or logcpm. Needed if values look unlogged.", "NAME"),
 ]
 Ties = Annotated[str, option(ANALYSIS, "efron or breslow.", "NAME")]
-Out = Annotated[Path, option(RUNNING, "The folder for tables, summary and report.", "DIR")]
+Out = Annotated[str, option(RUNNING, "The folder for tables, summary and report.", "DIR")]
 Seed = Annotated[int, option(RUNNING, "Fixes every random draw.", "N")]
 Backend = Annotated[str, option(RUNNING, "auto, gpu or cpu.", "NAME")]
-Threads = Annotated[int | None, option(RUNNING, "By default, every core.", "N")]
+Threads = Annotated[int | None, option(RUNNING, "In each process. By default, every core.", "N")]
 MemoryLimit = Annotated[
-    str | None, option(RUNNING, "Working memory beyond the inputs, such as 256MB.", "SIZE")
+    str | None,
+    option(RUNNING, "For each process, such as 256MB. What does not fit is streamed.", "SIZE"),
+]
+Workers = Annotated[
+    int | None, option(RUNNING, "Start this many processes, one for each GPU.", "N")
+]
+Scheduler = Annotated[
+    str | None, option(RUNNING, "Use a Dask cluster: its address or scheduler file.", "ADDRESS")
 ]

@@ -12,13 +12,17 @@ from cpu_fallback.contract import TIE
 from gepgpu.cohort import Cohort
 from gepgpu.copy_number.all_pairs import correlate_all
 from gepgpu.copy_number.correlation import METHODS, Method, correlation_p
+from gepgpu.copy_number.distinct import DistinctLoci
 from gepgpu.copy_number.extremes import limit_extremes
-from gepgpu.copy_number.own_locus import Pairs, fdr_curve, observed_r
+from gepgpu.copy_number.own_locus import Pairs, fdr_curve, observed_r, own_loci
 from gepgpu.copy_number.pairing import NO_LOCUS, Pairing, PairingOptions, pair
 from gepgpu.engine.permutations import MAX_PERMUTATIONS, Permutations
+from gepgpu.engine.shelves import Access, Feed
 from gepgpu.errors import InputError, check_choice, check_count, check_fraction, examples
 from gepgpu.genome.positions import GenomeAxis
 from gepgpu.io.source import File
+from gepgpu.matrix.load import MatrixLike
+from gepgpu.matrix.scale import on_log_scale
 from gepgpu.report.correlate import correlate_page
 from gepgpu.result import Result
 from gepgpu.run import Run
@@ -32,7 +36,7 @@ DIGITS = 12  # values of r that agree this far are one cutoff
 def correlate(
     cohort: Cohort,
     *,
-    copy_number: pd.DataFrame | File,
+    copy_number: MatrixLike | Cohort,
     genes: pd.DataFrame | File | None = None,
     loci: pd.DataFrame | File | None = None,
     genome: str | None = None,
@@ -51,12 +55,15 @@ def correlate(
     backend: str = "auto",
     threads: int | None = None,
     memory_limit: int | str | None = None,
+    workers: int | None = None,
+    scheduler: Any = None,
     out: File | None = None,
 ) -> Result:
     """Correlate each gene with the copy number at its own locus, and find the sensitive genes.
 
     Args:
-        copy_number: loci x samples, or SEG segments, as a DataFrame or a file.
+        copy_number: loci x samples, in any form that ``Cohort`` takes, or SEG segments. To
+            give an array its ids, wrap it in a ``Cohort``.
         genes: each feature's chromosome, start and end, or its cytoband.
         loci: the same for the rows of a copy-number matrix.
         genome: "hg18", "hg19" or "hg38". It checks positions, and places cytobands.
@@ -77,46 +84,52 @@ def correlate(
         A result whose table has the columns locus, n, r, p, fdr, sensitive and status, and whose
         summary has cutoff and n_sensitive.
     """
-    run = Run("correlate", locals(), _outputs(all_pairs=all_pairs))
-    check_choice("--method", method, METHODS)
-    check_count("--permutations", permutations, 0, MAX_PERMUTATIONS)
-    if pair_permutations is None:
-        pair_permutations = min(permutations, PAIR_PERMUTATIONS)
-    check_count("--pair-permutations", pair_permutations, 0, MAX_PERMUTATIONS)
-    for flag, value in ("--fdr", fdr), ("--min-r", min_r), ("--cutoff", cutoff):
-        if value is not None:
-            check_fraction(flag, value)
+    with Run("correlate", locals(), _outputs(all_pairs=all_pairs)) as run:
+        check_choice("--method", method, METHODS)
+        check_count("--permutations", permutations, 0, MAX_PERMUTATIONS)
+        if pair_permutations is None:
+            pair_permutations = min(permutations, PAIR_PERMUTATIONS)
+        check_count("--pair-permutations", pair_permutations, 0, MAX_PERMUTATIONS)
+        for flag, value in ("--fdr", fdr), ("--min-r", min_r), ("--cutoff", cutoff):
+            if value is not None:
+                check_fraction(flag, value)
 
-    options = PairingOptions(copy_number, genes, loci, genome, max_distance, samples_in)
-    pairing = pair(cohort, options, run)
-    pairing = replace(
-        pairing,
-        expression=pairing.expression.on_log_scale(transform),
-        copy_number=limit_extremes(pairing.copy_number, clip, run.account),
-    )
-    if not all_pairs and (pairing.own == NO_LOCUS).all():
-        raise InputError(
-            f"No gene has a locus. {pairing.expression.source} has "
-            f"{examples(pairing.expression.features, 3)}; {pairing.copy_number.source} has "
-            f"{examples(pairing.copy_number.features, 3)}. Name the rows alike, or give --genes "
-            "and --loci with positions on the same chromosomes."
+        options = PairingOptions(copy_number, genes, loci, genome, max_distance, samples_in)
+        pairing = pair(cohort, options, run)
+        pairing = replace(
+            pairing,
+            expression=on_log_scale(run.ready(pairing.expression), transform, run.engine),
+            copy_number=limit_extremes(run.ready(pairing.copy_number), clip, run),
         )
-    how = Method.named(method, pairing.expression, pairing.copy_number)
-    shuffles = Permutations(permutations, len(pairing.expression.samples), seed)
-    axis = GenomeAxis.spanning(pd.concat([pairing.genes, pairing.loci]), genome)
+        if not all_pairs and (pairing.own == NO_LOCUS).all():
+            raise InputError(
+                f"No gene has a locus. {pairing.expression.source} has "
+                f"{examples(pairing.expression.features, 3)}; {pairing.copy_number.source} has "
+                f"{examples(pairing.copy_number.features, 3)}. Name the rows alike, or give "
+                "--genes and --loci with positions on the same chromosomes."
+            )
+        how = Method.named(method, pairing.expression, pairing.copy_number)
+        shuffles = Permutations(permutations, len(pairing.expression.samples), seed)
+        axis = GenomeAxis.spanning(pd.concat([pairing.genes, pairing.loci]), genome)
 
-    everything = None
-    if all_pairs:  # first, since it may be refused as too large
-        fewer = replace(shuffles, count=pair_permutations)
-        everything = correlate_all(pairing, how, min_r, fewer, axis, run)
-    headline, tables = _sensitive_genes(pairing, how, shuffles, fdr, cutoff, run)
-    if everything:
-        headline |= everything.headline
-        tables["pairs_fdr"] = everything.curve
-    headline["samples_used"] = shuffles.samples
-    page = partial(correlate_page, axis=axis, pair_map=everything.map if everything else None)
-    spooled = {"pairs": everything.spooled} if everything else {}
-    return run.finish(_finding(headline, min_r, permutations), headline, tables, page, spooled)
+        everything, own = None, pairing.own[pairing.own != NO_LOCUS]
+        if all_pairs:  # first, since it may be refused as too large
+            distinct = DistinctLoci.of(how.view(pairing.copy_number), run.engine)
+            fewer = replace(shuffles, count=pair_permutations)
+            everything = correlate_all(pairing, distinct, how, min_r, fewer, axis, run)
+            feed, places = distinct.feed, distinct.groups[own]
+        else:
+            feed, places = own_loci(how.view(pairing.copy_number), own)
+        expression = Feed(how.view(pairing.expression), Access.AGAIN)
+        pairs = Pairs(expression, feed, np.flatnonzero(pairing.own != NO_LOCUS), places, how.ranked)
+        headline, tables = _sensitive_genes(pairing, pairs, how, shuffles, fdr, cutoff, run)
+        if everything:
+            headline |= everything.headline
+            tables["pairs_fdr"] = everything.curve
+        headline["samples_used"] = shuffles.samples
+        page = partial(correlate_page, axis=axis, pair_map=everything.map if everything else None)
+        spooled = {"pairs": everything.spooled} if everything else {}
+        return run.finish(_finding(headline, min_r, permutations), headline, tables, page, spooled)
 
 
 def _outputs(*, all_pairs: bool) -> list[str]:
@@ -125,14 +138,14 @@ def _outputs(*, all_pairs: bool) -> list[str]:
 
 def _sensitive_genes(
     pairing: Pairing,
+    pairs: Pairs,
     method: Method,
     permutations: Permutations,
     level: float,
     cutoff: float | None,
     run: Run,
 ) -> tuple[dict[str, Any], dict[str, pd.DataFrame]]:
-    own, placed = pairing.own, np.flatnonzero(pairing.own != NO_LOCUS)
-    pairs = Pairs(pairing.expression, pairing.copy_number, placed, own[placed], method)
+    own, placed = pairing.own, pairs.genes
     r, n = np.full(len(own), np.nan), np.zeros(len(own), np.int64)
     r[placed], n[placed] = observed_r(run.engine, pairs)
     status = np.select(
@@ -147,7 +160,7 @@ def _sensitive_genes(
     rounded = r.round(DIGITS)
     candidates, which = np.unique(rounded[r > TIE], return_inverse=True)
     cutoffs = np.unique(np.concatenate([GRID, candidates, [cutoff or PAPER_CUTOFF]]))
-    pairs = replace(pairs, genes=tested, loci=own[tested])
+    pairs = replace(pairs, genes=tested, loci=pairs.loci[status[placed] == "ok"])
     curve = fdr_curve(run.engine, pairs, r[tested], cutoffs, permutations)
     rates = curve.fdr.to_numpy()[np.searchsorted(cutoffs, candidates)]
     if cutoff is None and (rates <= level).any():

@@ -1,6 +1,6 @@
 """What the paired and the all-pairs correlations share: rows to correlate, p and FDR."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from cpu_fallback.contract import Counts, Floats
-from gepgpu.matrix import Matrix
+from gepgpu.matrix.matrix import Matrix
+from gepgpu.matrix.view import View
 
 METHODS = ("pearson", "spearman")
 
@@ -33,12 +34,8 @@ class Method:
         spearman, complete = name == "spearman", x.complete and y.complete
         return cls(spearman, spearman and not complete, min(max(len(x.samples) // 2, 3), 10))
 
-    def rows(self, matrix: Matrix, which: range | Counts) -> Floats:
-        values = matrix.rows(which)
-        if self.spearman:
-            values = np.ascontiguousarray(pd.DataFrame(values).rank(axis=1).to_numpy())
-            values.flags.writeable = False
-        return values
+    def view(self, matrix: Matrix) -> View:
+        return replace(matrix.view, ranked=self.spearman)
 
 
 def correlation_p(r: Floats, n: NDArray[np.integer[Any]]) -> Floats:

@@ -1,5 +1,6 @@
 """Each gene against its own locus, as observed and with the samples permuted."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,35 +8,46 @@ import numpy as np
 import pandas as pd
 
 from cpu_fallback.contract import TIE, Counts, Floats, Indices
-from gepgpu.copy_number.correlation import Method, fdr_table, reaching
-from gepgpu.engine.engine import Cost, Engine
-from gepgpu.engine.kernels import Kernels
+from gepgpu.copy_number.correlation import fdr_table, reaching
+from gepgpu.engine.engine import Engine
 from gepgpu.engine.permutations import Permutations
-from gepgpu.matrix import Matrix
+from gepgpu.engine.shelves import Access, Feed
+from gepgpu.engine.site import Site
+from gepgpu.engine.task import MIN_SPAN, Cost, concatenated, summed
+from gepgpu.matrix.view import View
+
+
+def own_loci(copy_number: View, own: Counts) -> tuple[Feed[View], Counts]:
+    """A feed of just these loci, and their places in it."""
+    view, places = copy_number.take(own)
+    scattered = np.count_nonzero(np.diff(places) < 0) > len(places) / 100
+    return Feed(view, Access.OFTEN if scattered else Access.AGAIN), places
 
 
 @dataclass(frozen=True)
 class Pairs:
     """Rows ``genes`` of the expression matrix, each with the matching one of rows ``loci``."""
 
-    expression: Matrix
-    copy_number: Matrix
+    expression: Feed[View]
+    copy_number: Feed[View]
     genes: Counts
     loci: Counts
-    method: Method
+    ranked: bool
 
-    def upload(self, kernels: Kernels, block: range) -> tuple[Any, Any, bool]:
+    def rows(self, site: Site, block: range) -> tuple[Any, Any, bool]:
         part = slice(block.start, block.stop)
-        x = kernels.upload(self.method.rows(self.expression, self.genes[part]))
-        y = kernels.upload(self.method.rows(self.copy_number, self.loci[part]))
-        return x, y, self.method.ranked
+        x = site.rows(self.expression, self.genes[part])
+        return x, site.rows(self.copy_number, self.loci[part]), self.ranked
 
     def cost(self, permutations: int) -> Cost:
-        samples = len(self.expression.samples)
-        return Cost(memory=48 * samples, work=samples * (1 + permutations) / 4)
+        samples = self.expression.source.shape[1]
+        return Cost(memory=48 * samples, work=samples * (2 + permutations / 4))
 
-    def __call__(self, kernels: Kernels, block: range) -> tuple[Floats, Indices]:
-        return kernels.paired_r(*self.upload(kernels, block))
+    def __call__(self, site: Site, block: range) -> tuple[Floats, Indices]:
+        return site.kernels.paired_r(*self.rows(site, block))
+
+    def merge(self, parts: Sequence[tuple[Floats, Indices]]) -> tuple[Floats, Indices]:
+        return concatenated(parts)
 
 
 @dataclass(frozen=True)
@@ -44,19 +56,21 @@ class CountPermuted:
     permutations: Permutations
     thresholds: Floats
 
-    def __call__(self, kernels: Kernels, block: range) -> Counts:
-        rows, counts = self.pairs.upload(kernels, block), np.zeros(len(self.thresholds), np.int64)
-        for chunk in self.permutations.chunks():
-            counts += kernels.paired_counts(*rows, chunk, self.thresholds)
-        return counts
+    def __call__(self, site: Site, block: range) -> tuple[Counts]:
+        rows, counts = self.pairs.rows(site, block), np.zeros(len(self.thresholds), np.int64)
+        for batch in self.permutations.batches():
+            counts += site.kernels.paired_counts(*rows, batch, self.thresholds)
+        return (counts,)
+
+    def merge(self, parts: Sequence[tuple[Counts]]) -> tuple[Counts]:
+        return summed(parts)
 
 
 def observed_r(engine: Engine, pairs: Pairs) -> tuple[Floats, Indices]:
     """r, and the number of complete samples."""
-    blocks = [(np.empty(0), np.empty(0, np.int32))]
-    blocks += engine.map(pairs, range(len(pairs.genes)), pairs.cost(0), "Correlating genes")
-    r, n = map(np.concatenate, zip(*blocks, strict=True))
-    return r, n
+    if not len(pairs.genes):
+        return np.empty(0), np.empty(0, np.int32)
+    return engine.fold(pairs, range(len(pairs.genes)), pairs.cost(0), "Correlating genes")
 
 
 def fdr_curve(
@@ -64,9 +78,12 @@ def fdr_curve(
 ) -> pd.DataFrame:
     """The FDR at each of the ascending cutoffs. An r tied with a cutoff reaches it."""
     thresholds, counts = cutoffs - TIE, np.zeros(len(cutoffs), np.int64)
-    if permutations.count:
-        task, cost = CountPermuted(pairs, permutations, thresholds), pairs.cost(permutations.count)
-        for block_counts in engine.map(task, range(len(r)), cost, "Permuting genes"):
-            counts += block_counts
+    for part in permutations.rounds(MIN_SPAN * permutations.samples / 4):
+        if part.count and len(r):
+            task, label = (
+                CountPermuted(pairs, part, thresholds),
+                part.label("Permuting", permutations),
+            )
+            counts += engine.fold(task, range(len(r)), pairs.cost(part.count), label)[0]
     observed = len(r) - np.searchsorted(np.sort(r), thresholds)
     return fdr_table(cutoffs, observed, reaching(counts), permutations.count)

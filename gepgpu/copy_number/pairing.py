@@ -1,5 +1,6 @@
 """Joins expression to copy number by sample, and gives each gene its own locus."""
 
+import re
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,7 +16,8 @@ from gepgpu.io.names import names_features, names_samples
 from gepgpu.io.seg import is_seg
 from gepgpu.io.source import File
 from gepgpu.io.table import Table, load_table
-from gepgpu.matrix import Matrix, load_matrix
+from gepgpu.matrix.load import MatrixLike, load_matrix
+from gepgpu.matrix.matrix import Matrix, room_of
 from gepgpu.run import Run
 
 NO_LOCUS = -1
@@ -25,7 +27,7 @@ GENOME_WIDE = 5000  # and the longer side of such a matrix surely is
 
 @dataclass(frozen=True)
 class PairingOptions:
-    copy_number: pd.DataFrame | File
+    copy_number: MatrixLike | Cohort
     genes: pd.DataFrame | File | None
     loci: pd.DataFrame | File | None
     genome: str | None
@@ -72,7 +74,7 @@ def pair(cohort: Cohort, options: PairingOptions, run: Run) -> Pairing:
     )
     positions = positions_of(expression.features, genes, options.genome, run.account.notes)
     _check_units([by_cytoband(genes), False], options.genome, run)
-    copy_number, spans, own = segments.at(positions, samples, run.account)
+    copy_number, spans, own = segments.at(positions, samples, run.account, room_of(run.engine))
     matched = {"segment": int((own != NO_LOCUS).sum())}
     return Pairing(expression.select(samples), copy_number, positions, spans, own, matched)
 
@@ -80,13 +82,18 @@ def pair(cohort: Cohort, options: PairingOptions, run: Run) -> Pairing:
 def _pair_matrices(
     cohort: Cohort, genes: Table | None, loci: Table | None, options: PairingOptions, run: Run
 ) -> Pairing:
-    expression, copy_number = cohort.matrix, load_matrix(options.copy_number, "copy number")
+    expression, given = cohort.matrix, options.copy_number
+    if isinstance(given, Cohort):
+        name = re.sub("^the expression ", "the copy number ", given.matrix.source.name)
+        copy_number = replace(given.matrix, source=replace(given.matrix.source, name=name))
+    else:
+        copy_number = load_matrix(given, "copy number", room_of(run.engine))
     run.inputs["copy_number"] = copy_number.source
     if cohort.clinical is None and _samples_in_rows(expression, copy_number, genes, options, run):
         expression = transposed(expression, run.account)
     copy_number = oriented(copy_number, expression.samples, run.account)
-    ids = respelt(copy_number.samples, expression.samples, copy_number.source, run.account)
-    copy_number = replace(copy_number, samples=ids)
+    ids = respelt(copy_number.stored_samples, expression.samples, copy_number.source, run.account)
+    copy_number = replace(copy_number, stored_samples=ids)
     samples = join(
         expression.samples, expression.source, copy_number.samples, copy_number.source, run.account
     )

@@ -1,18 +1,22 @@
 """Copy number at each gene, from segments."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from cpu_fallback.contract import Counts, Floats
 from gepgpu.cohort import Account, respelt
+from gepgpu.engine.identity import fingerprint
 from gepgpu.errors import InputError, examples
 from gepgpu.genome.positions import coordinates, midpoints, nearest
 from gepgpu.io.seg import seg_columns
 from gepgpu.io.source import Source
 from gepgpu.io.table import Table
-from gepgpu.matrix import Matrix, from_frame
+from gepgpu.io.tiles import Incoming, Room
+from gepgpu.matrix.load import from_incoming
+from gepgpu.matrix.matrix import Matrix
 
 
 @dataclass(frozen=True)
@@ -37,7 +41,7 @@ class Segments:
         return pd.Index(self.frame["sample"].unique(), dtype=object)
 
     def at(
-        self, genes: pd.DataFrame, samples: pd.Index, account: Account
+        self, genes: pd.DataFrame, samples: pd.Index, account: Account, room: Room
     ) -> tuple[Matrix, pd.DataFrame, Counts]:
         """A locus for each gene's span: its values, its position, and each gene's row or -1.
 
@@ -53,14 +57,28 @@ class Segments:
             )
         loci = genes[covered].drop_duplicates().reset_index(drop=True)
         own = pd.MultiIndex.from_frame(loci).get_indexer(pd.MultiIndex.from_frame(genes))
-        values = np.full((len(loci), len(samples)), np.nan)
+        names = [f"{name}:{start:.0f}-{end:.0f}" for name, start, end in loci.to_numpy()]
+        incoming = Incoming(
+            self._columns(loci, samples, account), "columns", names, samples.tolist()
+        )
+        digest = fingerprint(
+            (self.source.hash, names, loci.start.to_numpy(), loci.end.to_numpy(), samples.tolist())
+        )
+        return from_incoming(incoming, self.source, str(digest), room), loci, own
+
+    def _columns(self, loci: pd.DataFrame, samples: pd.Index, account: Account) -> Iterator[Floats]:
+        """A (loci, 1) column for each sample, since all together may not fit in memory."""
         on_chromosome, middles = loci.groupby("chromosome").indices, midpoints(loci)
         first, last = loci.start.to_numpy(), loci.end.to_numpy()
         measured, replicated = self.frame.dropna(subset="value"), set()
         spans = measured[["start", "end", "value"]].to_numpy()
-        for (sample, name), segments in measured.groupby(["sample", "chromosome"]).indices.items():
-            if sample in samples and name in on_chromosome:
-                rows, (starts, ends, means) = on_chromosome[name], spans[segments].T
+        segments = measured.groupby(["sample", "chromosome"]).indices
+        for sample in samples:
+            column = np.full((len(loci), 1), np.nan)
+            for name, rows in on_chromosome.items():
+                if (sample, name) not in segments:
+                    continue
+                starts, ends, means = spans[segments[sample, name]].T
                 best = nearest(middles[rows], starts, ends)
                 overlaps = (starts[best] <= last[rows]) & (ends[best] >= first[rows])
                 value = np.where(overlaps, means[best], np.nan)
@@ -69,14 +87,12 @@ class Segments:
                     value[several] = _covering(middles[rows], starts, ends, means)[several]
                     value[several] /= depth[several]
                     replicated.add(sample)
-                values[rows, samples.get_loc(sample)] = value
+                column[rows, 0] = value
+            yield column
         if replicated:
             account.notes.append(
                 f"Overlapping segments were averaged in {examples(sorted(replicated))}."
             )
-        names = [f"{name}:{start:.0f}-{end:.0f}" for name, start, end in loci.to_numpy()]
-        matrix = from_frame(pd.DataFrame(values, names, samples, copy=False), self.source.name)
-        return replace(matrix, source=self.source), loci, own
 
 
 def _covering(points: Floats, starts: Floats, ends: Floats, values: Floats) -> Floats:

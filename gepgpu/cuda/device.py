@@ -1,5 +1,7 @@
 """Everything that the kernels ask of CuPy: arrays, copies and checked launches."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from threading import Lock
 from typing import Any, TypeAlias
 
@@ -10,6 +12,19 @@ from gepgpu.cuda import program
 from gepgpu.cuda.program import BLOCK_THREADS, Parameter
 
 DeviceArray: TypeAlias = Any
+
+OUT_OF_MEMORY = 2  # both cudaErrorMemoryAllocation and CUDA_ERROR_OUT_OF_MEMORY
+
+
+@contextmanager
+def _memory_errors() -> Iterator[None]:
+    """CuPy's pool raises MemoryError, but its runtime and driver calls raise a RuntimeError."""
+    try:
+        yield
+    except RuntimeError as error:
+        if getattr(error, "status", None) != OUT_OF_MEMORY:
+            raise
+        raise MemoryError(str(error)) from None
 
 
 class Device:
@@ -24,20 +39,28 @@ class Device:
         self._compiling = Lock()
 
     def put(self, array: NDArray[Any]) -> DeviceArray:
-        return self._cupy.asarray(np.ascontiguousarray(array))
+        with _memory_errors():
+            return self._cupy.asarray(np.ascontiguousarray(array))
 
     def empty(self, shape: int | tuple[int, ...], dtype: DTypeLike = np.float64) -> DeviceArray:
-        return self._cupy.empty(shape, dtype)
+        with _memory_errors():
+            return self._cupy.empty(shape, dtype)
 
     def zeros(self, shape: int | tuple[int, ...], dtype: DTypeLike = np.float64) -> DeviceArray:
-        return self._cupy.zeros(shape, dtype)
+        with _memory_errors():
+            return self._cupy.zeros(shape, dtype)
+
+    def set(self, array: DeviceArray, values: NDArray[Any]) -> None:
+        array.set(np.ascontiguousarray(values))
 
     def get(self, array: DeviceArray) -> NDArray[Any]:
         host: NDArray[Any] = array.get()
         return host
 
     def free_bytes(self) -> int:
-        return int(self._cupy.cuda.runtime.memGetInfo()[0])
+        """With what CuPy's pool holds unused, which the driver counts as taken."""
+        unused = self._cupy.get_default_memory_pool().free_bytes()
+        return int(self._cupy.cuda.runtime.memGetInfo()[0] + unused)
 
     def description(self) -> str:
         runtime = self._cupy.cuda.runtime
@@ -56,14 +79,15 @@ class Device:
         if len(arguments) != len(parameters):
             raise TypeError(f"{name} takes {len(parameters)} arguments, not {len(arguments)}")
         checked = tuple(map(self._checked, parameters, arguments))
-        with self._compiling:
+        with self._compiling, _memory_errors():
             if unit not in self._modules:
                 code = program.source(unit)
                 self._modules[unit] = self._cupy.RawModule(code=code, options=program.OPTIONS)
             if name not in self._functions:
                 self._functions[name] = self._modules[unit].get_function(name)
         if threads:
-            self._functions[name]((-(-threads // BLOCK_THREADS),), (BLOCK_THREADS,), checked)
+            with _memory_errors():
+                self._functions[name]((-(-threads // BLOCK_THREADS),), (BLOCK_THREADS,), checked)
 
     def _checked(self, parameter: Parameter, argument: Any) -> Any:
         name, dtype, pointer = parameter

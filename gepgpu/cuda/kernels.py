@@ -7,6 +7,7 @@ import numpy as np
 
 from cpu_fallback import contract as c
 from cpu_fallback.contract import (
+    Adjustment,
     Combinations,
     Contest,
     Counts,
@@ -52,19 +53,28 @@ class CudaKernels:
         self.device = Device()
         self.block_bytes = min(2**30, self.device.free_bytes() // (4 * self.max_threads))
 
-    def upload(self, values: Floats) -> Rows:
-        rows, samples = values.shape
-        out = self.device.empty((samples, rows))
-        threads = rows * -(-samples // 4)
-        self.device.launch("transpose", threads, self.device.put(values), rows, samples, out)
-        return Rows(out, rows, samples)
+    def free_bytes(self) -> int:
+        return self.device.free_bytes()
 
-    def upload_for_product(self, values: Floats) -> UnitRows:
-        exact = self.upload(values)
-        padded = -(-exact.rows // PRODUCT_Y) * PRODUCT_Y
-        unit = self.device.zeros((exact.samples, padded), np.float32)
-        self.device.launch("single_unit_rows", exact.rows, *exact, padded, unit)
-        return UnitRows(exact, unit, padded)
+    def upload(self, values: Floats, adjustment: Adjustment | None = None) -> Rows:
+        return self._gather(self.device.put(values), None, len(values), adjustment)
+
+    def reserve(self, rows: int, samples: int) -> DeviceArray:
+        return self.device.empty((rows, samples))
+
+    def fill(self, shelf: DeviceArray, start: int, values: Floats) -> None:
+        self.device.set(shelf[start : start + len(values)], values)
+
+    def gather(
+        self, shelf: DeviceArray, which: Counts, adjustment: Adjustment | None = None
+    ) -> Rows:
+        return self._gather(shelf, self.device.put(which), len(which), adjustment)
+
+    def for_product(self, rows: Rows) -> UnitRows:
+        padded = -(-rows.rows // PRODUCT_Y) * PRODUCT_Y
+        unit = self.device.zeros((rows.samples, padded), np.float32)
+        self.device.launch("single_unit_rows", rows.rows, *rows, padded, unit)
+        return UnitRows(rows, unit, padded)
 
     def cox_fit(self, rows: Rows, risk_sets: RiskSets) -> Floats:
         return self.device.get(self._fit(rows, self.device.put(risk_sets.order), risk_sets, 0.0))
@@ -161,6 +171,20 @@ class CudaKernels:
         for permutation in permutations:
             self._product(x, y, screen, permutation, device_copies, counts, 0, [None] * 4)
         return self.device.get(counts)
+
+    def _gather(
+        self,
+        values: DeviceArray,
+        which: DeviceArray | None,
+        rows: int,
+        adjustment: Adjustment | None,
+    ) -> Rows:
+        device, samples = self.device, values.shape[1]
+        out = device.empty((samples, rows))
+        adjusted = [None] * 3 if adjustment is None else [device.put(part) for part in adjustment]
+        threads = rows * -(-samples // 4)
+        device.launch("gather", threads, values, which, rows, samples, *adjusted, out)
+        return Rows(out, rows, samples)
 
     def _fit(
         self, rows: Rows, order: DeviceArray | None, risk_sets: RiskSets, noise: float

@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+import os
 import sys
 from dataclasses import dataclass
 from importlib import metadata
@@ -37,6 +38,22 @@ def open_gpu() -> CudaKernels:
     if not abs(coef + math.log(2) / 2) < 1e-9:
         raise RuntimeError(f"a test fit gave {coef}, not {-math.log(2) / 2}")
     return kernels
+
+
+def visible_gpus() -> list[str]:
+    """A value of CUDA_VISIBLE_DEVICES for each card. It opens no context, so it takes no memory."""
+    try:
+        import cupy
+
+        count = cupy.cuda.runtime.getDeviceCount()
+    except Exception:  # the type depends on what is missing
+        return []
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return (
+        [card.strip() for card in listed.split(",")][:count]
+        if listed
+        else list(map(str, range(count)))
+    )
 
 
 def find_software() -> Software:

@@ -6,7 +6,7 @@ from importlib import metadata
 
 from gepgpu.cuda.probe import find_software
 from gepgpu.engine.backend import find_gpu
-from gepgpu.engine.engine import available_cores
+from gepgpu.engine.resources import available_cores, available_memory
 from gepgpu.version import __version__
 
 
@@ -31,6 +31,7 @@ def doctor() -> Diagnosis:
         "gepgpu": __version__,
         "Python": f"{platform.python_version()}, {', '.join(libraries)}",
         "CPU": f"{platform.machine()}, {available_cores()} cores",
+        "Memory": f"{available_memory() / 2**30:.1f} GiB",
         "Driver": "runs CUDA {}.{}".format(*software.driver) if software.driver else "not found",
         "CuPy": ", ".join(map(" ".join, software.cupy.items())) or "not installed",
         "NVRTC": "{}.{}".format(*software.nvrtc) if software.nvrtc else "not found",

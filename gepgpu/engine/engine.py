@@ -1,125 +1,150 @@
-"""Cuts work into blocks from a memory budget, and runs them."""
+"""Cuts a job into spans, has threads or a cluster run those not yet done, and keeps the results.
 
-import os
-import re
+A span is about a second of work: what is sent to a worker, and what a checkpoint holds. Whichever
+site runs it cuts it further, into blocks that fit its own memory.
+"""
+
+import logging
+import math
 from collections import deque
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
-from threading import Lock
-from typing import Any, Generic, TypeVar
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self, cast
 
-from threadpoolctl import threadpool_limits
-
-from gepgpu.engine.backend import choose_backend
-from gepgpu.engine.kernels import Kernels
+from gepgpu.engine.backend import BACKENDS
+from gepgpu.engine.checkpoint import Checkpoint, Spans
 from gepgpu.engine.progress import progress
-from gepgpu.errors import InputError, check_count
+from gepgpu.engine.resources import available_cores, memory_budget
+from gepgpu.engine.runner import Runner, Threads
+from gepgpu.engine.task import HOST_WORK, LANES, MIN_SPAN, Arrays, Cost, Merger, T, Task
+from gepgpu.errors import InputError, check_choice, check_count
 
-T = TypeVar("T")
+RUNNING, WAITING = 2, 8  # spans for each slot: submitted, and held until those before them finish
+MOST_FILES = 64  # then the spans so far become one in the checkpoint
+MAX_WORKERS = 1024
 
-MIN_ITEMS = 64  # a smaller block leaves vector lanes idle, so only memory may force one
-
-
-@dataclass(frozen=True)
-class Cost:
-    """What one item of a job takes: working memory in bytes, and visits to a sample."""
-
-    memory: float
-    work: float
+log = logging.getLogger("gepgpu")
 
 
 class Engine:
-    """A back end, with the threads and the memory that it may use."""
+    """Use it in a ``with`` statement, which stops its threads and workers.
+
+    Args:
+        workers: start a cluster of this many processes on this machine.
+        scheduler: or use one that exists: its address, its scheduler file, or a Dask Client.
+        scratch: an empty folder for temporary files, which the caller removes.
+        out: the folder for the checkpoint. Without one, none is kept.
+
+    Attributes:
+        memory: the bytes that this process may use.
+        threads: the most that one process runs.
+    """
 
     def __init__(
         self,
+        scratch: Path,
         *,
         backend: str = "auto",
         threads: int | None = None,
         memory_limit: int | str | None = None,
+        workers: int | None = None,
+        scheduler: Any = None,
+        out: Path | None = None,
     ) -> None:
+        check_choice("--backend", backend, BACKENDS)
         if threads is not None:
             check_count("--threads", threads, 1)
-        self.memory_limit = None if memory_limit is None else parse_bytes(memory_limit)
-        self.kernels, self.reason = choose_backend(backend)
-        self.threads = min(threads or available_cores(), self.kernels.max_threads)
+        if workers is not None:
+            check_count("--workers", workers, 1, MAX_WORKERS)
+            if scheduler is not None:
+                raise InputError("Give --workers or --scheduler, not both.")
+        self.memory, self.scratch = memory_budget(memory_limit), scratch
+        self.checkpoint = Checkpoint(out)
+        self.distributed = workers is not None or scheduler is not None
+        self._options = backend, threads, memory_limit, workers, scheduler
+        self.threads = threads or available_cores()
+        if not self.distributed:
+            self.runner = Threads(backend, self.threads, self.memory, scratch)
 
-    def block_size(self, items: int, cost: Cost) -> int:
-        size = min(self.kernels.block_work / cost.work, -(-items // self.threads))
-        size = min(max(size, MIN_ITEMS), max(self.kernels.block_bytes / cost.memory, 1))
-        if self.memory_limit is not None:
-            # Each thread has a block in hand, and one finished or waiting.
-            needed = 2 * self.threads * cost.memory
-            if needed > self.memory_limit:
-                raise InputError(
-                    f"--memory-limit is too small: this job needs {needed / 1e6:.2g}MB on "
-                    f"{self.threads} threads. Raise it, or lower --threads."
-                )
-            size = min(size, self.memory_limit / needed)
-        return int(size)
+    @cached_property
+    def runner(self) -> Runner:
+        """A cluster is started only for the first job, so that bad input is refused without one."""
+        from gepgpu.engine.cluster import open_cluster
 
-    def map(
-        self, task: Callable[[Kernels, range], T], items: range, cost: Cost, label: str
-    ) -> Iterator[T]:
-        """Yield ``task(kernels, block)`` for consecutive blocks of ``items``, in order.
+        return open_cluster(*self._options, self.scratch)
 
-        A task fetches its own rows and returns something reduced. It depends on no other block,
-        and is picklable, so that it can run anywhere and in any order.
-        """
-        size = self.block_size(len(items), cost)
-        running: deque[tuple[int, Future[T]]] = deque()
-        with threadpool_limits(1, "blas"), progress(label, len(items)) as advance:
-            pool = ThreadPoolExecutor(self.threads, "gepgpu")
-            try:
-                for start in range(0, len(items), size):
-                    block = items[start : start + size]
-                    running.append((len(block), pool.submit(task, self.kernels, block)))
-                    last = block.stop == items.stop
-                    while running and (last or len(running) == 2 * self.threads):
-                        done, future = running.popleft()
-                        yield future.result()
-                        advance(done)
-            finally:
-                pool.shutdown(cancel_futures=True)
+    def __enter__(self) -> Self:
+        return self
 
-    def run(self, task: Callable[[Kernels], T]) -> T:
-        """Run one small task."""
-        return task(self.kernels)
+    def __exit__(self, *_: object) -> None:
+        if "runner" in vars(self):
+            self.runner.close()
 
+    def fold(self, task: Task[T], items: range, cost: Cost, label: str) -> T:
+        """The merged result for all the items, of which there must be some."""
+        saved, merger, spans = self.checkpoint.spans(task, items), Merger(task), []
+        for span, result in self._results(task, items, cost, label, saved):
+            spans.append(span)
+            merger.add(cast(T, result))
+            if len(spans) == MOST_FILES or span.stop == items.stop:
+                saved.replace(spans, merger.total())
+                spans = [range(items.start, span.stop)]
+        return merger.total()
 
-class Shared(Generic[T]):
-    """Data that every block needs, uploaded once by whichever process first asks for it."""
+    def stream(self, task: Task[T], items: range, cost: Cost, label: str) -> Iterator[T]:
+        """The result of each span in turn, where all together could be too large for memory."""
+        for _, result in self._results(
+            task, items, cost, label, self.checkpoint.spans(task, items)
+        ):
+            yield cast(T, result)
 
-    def __init__(self, upload: Callable[[Kernels], T]) -> None:
-        self._upload = upload
-        self._uploaded: list[T] = []
-        self._lock = Lock()
+    def unsaved(self, task: Task[Any], items: range) -> int:
+        """How many of the items have yet to take room in the checkpoint."""
+        spans = self.checkpoint.spans(task, items)
+        return len(items) - spans.count() if spans.kept else 0
 
-    def on(self, kernels: Kernels) -> T:
-        with self._lock:
-            if not self._uploaded:
-                self._uploaded.append(self._upload(kernels))
-        return self._uploaded[0]
+    def span_size(self, items: int, cost: Cost) -> int:
+        slots, work = self.runner.slots, HOST_WORK if cost.on_host else self.runner.span_work
+        # Cores finish together only with several spans each. A GPU wants few large launches.
+        spans = slots if slots == 1 or work > HOST_WORK else 4 * slots
+        size = min(work / cost.work, items / spans)
+        size = max(size, min(cost.fewest, items / slots), MIN_SPAN)
+        if cost.result:
+            size = min(size, self.memory / 4 / (WAITING * slots * cost.result))
+        return max(int(size), 1) if size < LANES else LANES * math.ceil(size / LANES)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Shared, (self._upload,)
-
-
-def available_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):  # respects a batch system's allocation
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
-
-
-def parse_bytes(size: int | str) -> int:
-    """Read a size.
-
-    >>> parse_bytes("256MB"), parse_bytes("1.5 GiB")
-    (256000000, 1610612736)
-    """
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) *(?:([kmgt])(i?))?b?", str(size).strip().lower())
-    if not match:
-        raise InputError(f"--memory-limit must be a size such as 256MB or 4GB, not {size!r}.")
-    power = " kmgt".index(match[2] or " ")
-    return int(float(match[1]) * (1024 if match[3] else 1000) ** power)
+    def _results(
+        self, task: Task[Any], items: range, cost: Cost, label: str, saved: Spans
+    ) -> Iterator[tuple[range, Arrays]]:
+        """In order. Each is saved as soon as it is finished, whatever its place."""
+        runner, earlier = self.runner, saved.count()
+        if 0 < earlier < len(items):
+            log.info(f"{label}: resuming, with {earlier:,} of {len(items):,} done")
+        runner.begin(task, cost)
+        order: deque[range] = deque()
+        done: dict[range, Arrays] = {}
+        start = items.start
+        with progress(label, len(items) - earlier) as advance:
+            while order or start < items.stop:
+                while (
+                    start < items.stop
+                    and len(order) < WAITING * runner.slots
+                    and len(order) - len(done) < RUNNING * runner.slots
+                ):
+                    if found := saved.load(start):
+                        span, result = found
+                        done[span] = result
+                    else:
+                        stop = min(start + self.span_size(len(items), cost), items.stop)
+                        runner.submit(span := range(start, saved.next_start(start, stop)))
+                    order.append(span)
+                    start = span.stop
+                if order[0] not in done:
+                    for span, result in runner.finished():
+                        done[span] = result
+                        saved.save(span, result)
+                        advance(len(span))
+                while order and order[0] in done:
+                    span = order.popleft()
+                    yield span, done.pop(span)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any, Protocol
 
 from cpu_fallback.contract import (
+    Adjustment,
     Combinations,
     Contest,
     Counts,
@@ -22,7 +23,7 @@ from cpu_fallback.contract import (
 
 
 class Kernels(Protocol):
-    """Every method may be called from several threads at once.
+    """Every method may be called from several threads at once, and may raise MemoryError.
 
     Attributes:
         name: "cpu" or "gpu", for provenance only.
@@ -36,11 +37,23 @@ class Kernels(Protocol):
     block_bytes: int
     block_work: int
 
-    def upload(self, values: Floats) -> Any:
+    def free_bytes(self) -> int | None:
+        """The device's free memory, or None where the kernels use the host's."""
+
+    def upload(self, values: Floats, adjustment: Adjustment | None = None) -> Any:
         """Put rows where the kernels run, for the Cox and paired methods."""
 
-    def upload_for_product(self, values: Floats) -> Any:
-        """The same, for the product methods."""
+    def reserve(self, rows: int, samples: int) -> Any:
+        """An empty shelf for rows that are needed more than once, where the kernels run."""
+
+    def fill(self, shelf: Any, start: int, values: Floats) -> None:
+        """Put rows on a shelf, from its row ``start`` on."""
+
+    def gather(self, shelf: Any, which: Counts, adjustment: Adjustment | None = None) -> Any:
+        """As ``upload``, for rows of a shelf."""
+
+    def for_product(self, rows: Any) -> Any:
+        """Prepare uploaded rows for the product methods."""
 
     def cox_fit(self, rows: Any, risk_sets: RiskSets) -> Floats:
         """Fit each row alone. Returns (N_FIELDS, rows)."""

@@ -1,7 +1,7 @@
 """Permutations of samples, drawn on the host from the seed."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,19 +9,46 @@ from cpu_fallback.contract import Indices
 
 CHUNK = 256  # part of what a seed means: another value gives other permutations
 MAX_PERMUTATIONS = 10**7
+BATCH_CELLS = 2**18  # of the permutations that exist at once
+ROUND_WORK = 4 * 10**9  # sample visits: some 20 s on a core
 
 
 @dataclass(frozen=True)
 class Permutations:
-    """A recipe that each block follows for itself, so that all rows share each permutation."""
+    """A recipe that each block follows for itself, so that all rows share each permutation.
+
+    Attributes:
+        first: the number of the first of them, a multiple of CHUNK.
+    """
 
     count: int
     samples: int
     seed: int
+    first: int = 0
 
-    def chunks(self) -> Iterator[Indices]:
-        """Yield (at most CHUNK, samples) arrays, ``count`` rows in all."""
-        identity = np.arange(self.samples, dtype=np.int32)
-        for start in range(0, self.count, CHUNK):
-            rows = np.tile(identity, (min(CHUNK, self.count - start), 1))
-            yield np.random.default_rng([self.seed, start]).permuted(rows, axis=1)
+    def batches(self, most: int = CHUNK) -> Iterator[Indices]:
+        """Yield (at most ``most``, samples) arrays, ``count`` rows in all."""
+        identity, end = np.arange(self.samples, dtype=np.int32), self.first + self.count
+        size = min(max(BATCH_CELLS // self.samples, 1), most)
+        for start in range(self.first, end, CHUNK):
+            random = np.random.default_rng([self.seed, start])
+            for left in range(min(CHUNK, end - start), 0, -size):
+                yield random.permuted(np.tile(identity, (min(size, left), 1)), axis=1)
+
+    def rounds(self, work: float) -> list["Permutations"]:
+        """Parts to run in turn, so that not even the smallest span takes long and is lost whole.
+
+        Args:
+            work: the sample visits of one permutation of that span.
+        """
+        size = max(int(ROUND_WORK / work) // CHUNK, 1) * CHUNK
+        return [
+            replace(self, count=min(size, self.count - start), first=self.first + start)
+            for start in range(0, max(self.count, 1), size)
+        ]
+
+    def label(self, text: str, whole: "Permutations") -> str:
+        """For the progress of one round."""
+        if self == whole:
+            return text
+        return f"{text}, permutations to {self.first + self.count:,} of {whole.count:,}"

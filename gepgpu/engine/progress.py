@@ -52,3 +52,17 @@ def _lines(label: str, total: int) -> Iterator[Callable[[int], None]]:
             log.info(f"{label}: {done:,} of {total:,} ({done / total:.0%}), {left} left")
 
     yield advance
+
+
+def ticker(label: str, unit: str) -> Callable[[int], None]:
+    """For work of unknown size: a function to call with each number of units just finished."""
+    logged, done = monotonic(), 0
+
+    def tick(units: int) -> None:
+        nonlocal done, logged
+        done += units
+        if monotonic() - logged >= LOG_SECONDS:
+            logged = monotonic()
+            log.info(f"{label}: {done:,} {unit} so far")
+
+    return tick

@@ -24,7 +24,8 @@ def demo(*, out: File, backend: str = "auto", threads: int | None = None) -> dic
     """Write the example inputs and each analysis's results under ``out``, printing as it goes."""
     folder = Path(out)
     inputs, chosen = folder / "inputs", folder / "signature"
-    Engine(backend=backend, threads=threads)  # refuses bad options before anything is written
+    with Engine(folder, backend=backend, threads=threads):
+        pass  # it refuses bad options before anything is written
     for name in "scan", "challenge", "correlate":
         check_folder(folder / name, [SUMMARY, REPORT])
     with publishing(inputs) as staging:

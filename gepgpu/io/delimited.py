@@ -4,20 +4,24 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain, islice
 from operator import itemgetter
+from typing import TypeVar
 
 import pyarrow as pa
 
 from gepgpu.errors import InputError
-from gepgpu.io.source import File, reading
+from gepgpu.io.source import File, open_binary, reading, suffixes
 
 Row = tuple[int, list[str]]  # the line's number, and its cells
+_Line = TypeVar("_Line")
 
 HEAD_LINES = 100  # the layout is judged from these
+FEWEST_LINES, HEAD_CELLS, HEAD_CHARACTERS = 8, 2**18, 2**21
+COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".lz4": "lz4", ".zst": "zstd"}
 SEPARATORS = "\t;,|"  # in order of preference; runs of spaces are the last resort
 _NUMBER = re.compile(r"\s*[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?\s*")
 
@@ -38,9 +42,10 @@ def is_number(cell: str) -> bool:
 @contextmanager
 def open_rows(path: File) -> Iterator[tuple[Iterator[Row], str]]:
     """Give the rows that are not empty, and the separator."""
-    with reading(path), pa.input_stream(str(path)) as stream:
+    compression = COMPRESSIONS.get("".join(suffixes(path)[-1:]))
+    with reading(path), open_binary(path) as file, pa.input_stream(file, compression) as stream:
         text = io.TextIOWrapper(stream, encoding="utf-8-sig", newline="")
-        head = list(islice(text, HEAD_LINES))
+        head = _head(text, len, HEAD_CHARACTERS)
         separator = _separator([line for line in head if not line.startswith("#")])
         yield _split(chain(head, text), separator, path), separator
 
@@ -49,7 +54,7 @@ def open_rows(path: File) -> Iterator[tuple[Iterator[Row], str]]:
 def open_table(path: File) -> Iterator[Delimited]:
     """Give the table in a file, without the titles, comments and empty columns around it."""
     with open_rows(path) as (rows, separator):
-        head = list(islice(rows, HEAD_LINES))
+        head = _head(rows, lambda row: len(row[1]), HEAD_CELLS)
         start = _header_position([cells for _, cells in head])
         if start is None:
             raise InputError(
@@ -75,6 +80,17 @@ def open_table(path: File) -> Iterator[Delimited]:
             )
         checked = _rectangular(chain(body, rows), used, path)
         yield Delimited([header[column] for column in used], checked, separator)
+
+
+def _head(lines: Iterator[_Line], size: Callable[[_Line], int], enough: int) -> list[_Line]:
+    """The first lines: fewer where they are so long that they would fill the memory."""
+    head, taken = [], 0
+    for line in islice(lines, HEAD_LINES):
+        head.append(line)
+        taken += min(size(line), enough // FEWEST_LINES)
+        if taken >= enough:
+            break
+    return head
 
 
 def _separator(lines: list[str]) -> str:

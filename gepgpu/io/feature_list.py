@@ -1,7 +1,6 @@
 """Lists of features: one a line with an optional weight, or a GMT file of one set."""
 
 import re
-from pathlib import Path
 
 import numpy as np
 
@@ -9,7 +8,7 @@ from gepgpu.errors import InputError, examples
 from gepgpu.io.delimited import Row, is_number, open_rows
 from gepgpu.io.names import names_ids, simplified
 from gepgpu.io.numbers import NumberReader
-from gepgpu.io.source import File
+from gepgpu.io.source import File, suffixes
 
 WEIGHT = {"weight", "weights", "coef", "coefficient", "beta", "loghr", "direction", "sign"}
 R_VECTOR = "x"  # the header that R gives a vector, whether of features or of weights
@@ -21,7 +20,7 @@ def read_feature_list(path: File) -> tuple[list[str], list[float] | None]:
     with open_rows(path) as (lines, separator):
         rows = [(line, [cell.strip() for cell in cells]) for line, cells in lines]
     rows = [(line, cells) for line, cells in rows if not cells[0].startswith("#")]
-    if ".gmt" in (suffix.lower() for suffix in Path(path).suffixes):
+    if ".gmt" in suffixes(path):
         if len(rows) > 1:
             sets = examples(cells[0] for _, cells in rows)
             raise InputError(f"{path} holds several sets: {sets}. Keep the line of just one.")

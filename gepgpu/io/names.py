@@ -1,11 +1,22 @@
-"""What the names of columns say about them."""
+"""Ids, and what the names of columns say about them."""
 
 import re
+from collections.abc import Iterable
+
+import pandas as pd
 
 _SAMPLE = re.compile(r"(sample|patient|case|subject|array)s?(id|name|barcode)?|barcode|gdcaliquot")
 _FEATURE = re.compile(
     r"(feature|gene|probe|probeset|locus|hugo|hgnc)s?(id|name|symbol)?|symbol|entrez\w*"
 )
+
+
+def as_ids(labels: Iterable[object]) -> pd.Index:
+    """Labels as text. One that pandas took for missing is most likely the id "NA"."""
+    index = pd.Index(labels, tupleize_cols=False)
+    if index.hasnans:
+        index = index.astype(object).fillna("NA")
+    return pd.Index([str(label).strip() for label in index.tolist()], dtype=object)
 
 
 def simplified(name: object) -> str:

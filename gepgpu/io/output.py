@@ -1,14 +1,16 @@
 """Writing results: whole or not at all, and never over a file that gepgpu did not write."""
 
+import hashlib
 import json
-import tempfile
+import os
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import pandas as pd
 
-from gepgpu.errors import InputError, examples
+from gepgpu.errors import InputError, examples, writing
+from gepgpu.io.folders import Scratch, claiming
 from gepgpu.io.source import File, sha256
 
 MANIFEST = ".gepgpu-files.json"  # the hash of each file of the last run
@@ -25,39 +27,22 @@ def write_tsv(table: pd.DataFrame, path: Path) -> None:
     flat.to_csv(path, sep="\t", index=False, na_rep="NA", lineterminator="\n")
 
 
-@contextmanager
-def writing(folder: File) -> Iterator[None]:
-    """Turn a failure to write into a message that names the folder."""
-    try:
-        yield
-    except OSError as error:
-        raise InputError(
-            f"Cannot write to {folder} ({error.strerror or error}). "
-            "Free some space or fix its permissions, or choose another --out."
-        ) from None
+def check_folder(folder: File, names: Collection[str], inputs: Collection[str] = ()) -> list[str]:
+    """Refuse a folder where ``names`` cannot be written. Return the last run's files in it.
 
-
-def scratch_folder(near: File | None) -> tempfile.TemporaryDirectory[str]:
-    """A temporary folder on the same disk as ``near``, which need not exist yet."""
-    if near is None:
-        return tempfile.TemporaryDirectory(prefix="gepgpu-")
-    with writing(near):
-        path = Path(near).resolve()
-        existing = next(folder for folder in (path, *path.parents) if folder.exists())
-        return tempfile.TemporaryDirectory(prefix=".gepgpu-", dir=existing)
-
-
-def check_folder(folder: File, names: Collection[str]) -> list[str]:
-    """Refuse a folder where ``names`` cannot be written. Return the last run's files in it."""
+    Those are about to be removed, so it is refused too if one of them is among the ``inputs``.
+    """
     path = Path(folder)
-    with writing(folder), scratch_folder(folder):
+    with claiming(folder), writing(folder):
         written = _read_manifest(path)
         present = [file for file in path.glob("*") if file.name in {*names, *written}]
-        foreign = [
-            file.name
-            for file in present
-            if file.is_symlink() or not file.is_file() or written.get(file.name) != sha256(file)
-        ]
+        needed = {os.path.realpath(name) for name in inputs}
+        if used := [file.name for file in present if str(file.resolve()) in needed]:
+            raise InputError(
+                f"{folder} holds {examples(sorted(used))}, an input of this run, which its results "
+                "would replace. Choose another --out."
+            )
+        foreign = [file.name for file in present if written.get(file.name, "") != _hash(file)]
     if foreign:
         raise InputError(
             f"{folder} holds {examples(sorted(foreign))}, which gepgpu did not write or which "
@@ -67,38 +52,53 @@ def check_folder(folder: File, names: Collection[str]) -> list[str]:
 
 
 @contextmanager
-def publishing(folder: File) -> Iterator[Path]:
+def publishing(folder: File, inputs: Collection[str] = ()) -> Iterator[Path]:
     """Give an empty folder, whose files replace the last run's in ``folder`` if all goes well."""
-    target = Path(folder).resolve()
-    with writing(folder), scratch_folder(folder) as scratch:
-        new, old = Path(scratch, "new"), Path(scratch, "old")
+    with claiming(folder) as target, Scratch(target) as scratch, writing(folder):
+        new, old = scratch / "new", scratch / "old"
         new.mkdir()
         yield new
-        hashes = {file.name: sha256(file) for file in sorted(new.iterdir())}
+        hashes = {file.name: _hash(file) for file in sorted(new.iterdir())}
         manifest = {"version": MANIFEST_VERSION, "files": hashes}
         (new / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
-        if not target.exists():
-            target.parent.mkdir(parents=True, exist_ok=True)
-            new.rename(target)
-            return
-        stale = check_folder(folder, hashes) + [MANIFEST] * (target / MANIFEST).exists()
+        flush(new)
+        stale = check_folder(folder, hashes, inputs) + [MANIFEST] * (target / MANIFEST).exists()
         old.mkdir()
         # Each file in the folder is in its manifest at every moment, should the process be killed.
-        _move_all(
+        move_all(
             [(target / name, old / name) for name in stale]
             + [(new / name, target / name) for name in (MANIFEST, *hashes)]
         )
 
 
-def _move_all(moves: list[tuple[Path, Path]]) -> None:
-    done = []
+def _hash(path: Path) -> str | None:
+    """Of a file, or of a folder's names and files. None for a link or a pipe."""
+    if path.is_symlink() or not (path.is_file() or path.is_dir()):
+        return None
+    if path.is_file():
+        return sha256(path)
+    listing = json.dumps({entry.name: _hash(entry) for entry in sorted(path.iterdir())})
+    return "sha256:" + hashlib.sha256(listing.encode()).hexdigest()
+
+
+def flush(folder: Path) -> None:
+    """So that a machine that loses power keeps the old files or the new, and not empty ones."""
+    for path in filter(Path.is_file, folder.rglob("*")):
+        with path.open("rb+") as file:
+            os.fsync(file.fileno())
+
+
+def move_all(moves: list[tuple[Path, Path]]) -> None:
+    """All or none."""
+    begun = []
     try:
         for source, destination in moves:
+            begun.append((source, destination))  # first, since a signal can come at any line
             source.rename(destination)
-            done.append((source, destination))
     except BaseException:
-        for source, destination in reversed(done):
-            destination.rename(source)
+        for source, destination in reversed(begun):
+            if not source.exists():
+                destination.rename(source)
         raise
 
 

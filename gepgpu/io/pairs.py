@@ -9,23 +9,24 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from gepgpu.errors import InputError
-from gepgpu.io.output import writing
+from gepgpu.errors import StorageError, writing
 
 BYTES_A_ROW = 16
 
 
 @contextmanager
 def open_pairs(
-    path: Path, features: pd.Index, loci: pd.Index, expected_rows: float
+    path: Path, features: pd.Index, loci: pd.Index, needed: float
 ) -> Iterator[Callable[[Any, Any, Any, Any, Any], None]]:
-    """Give ``write(feature rows, locus rows, r, p, n)``. Ids that repeat also get their row."""
+    """Give ``write(feature rows, locus rows, r, p, n)``. Ids that repeat also get their row.
+
+    It is refused unless the disk has the bytes ``needed``.
+    """
     from pyarrow.parquet import ParquetWriter
 
     disk = path.parent.parent  # the file itself is in a temporary folder
-    needed, free = BYTES_A_ROW * expected_rows, shutil.disk_usage(disk).free
-    if needed > free:
-        raise InputError(
+    if needed > (free := shutil.disk_usage(disk).free):
+        raise StorageError(
             f"The hits need about {needed / 1e9:.2g} GB, and {disk} has {free / 1e9:.2g} GB free. "
             "Raise --min-r, or choose another --out."
         )

@@ -1,16 +1,88 @@
-"""Parquet files."""
+"""Parquet files. A matrix is read a few columns at a time, which is how the format lays it out."""
 
-from pathlib import Path
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
 
-from gepgpu.io.source import File, reading
+from gepgpu.errors import InputError, examples
+from gepgpu.io.names import as_ids, names_ids
+from gepgpu.io.numbers import NumberReader
+from gepgpu.io.source import File, open_binary, reading, suffixes
+from gepgpu.io.tiles import Block, Incoming, Room
+
+MOST_COLUMNS = 1024  # at once: each has buffers of its own, however short it is
 
 
 def is_parquet(path: File) -> bool:
-    return Path(path).suffix.lower() in (".parquet", ".pq")
+    return suffixes(path)[-1:] in ([".parquet"], [".pq"])
 
 
 def read_parquet(path: File) -> pd.DataFrame:
-    with reading(path):
-        return pd.read_parquet(Path(path))
+    with _opened(path) as file:
+        return file.read(use_pandas_metadata=True).to_pandas()
+
+
+def parquet_columns(path: File) -> list[str]:
+    with _opened(path) as file:
+        return list(file.schema_arrow.names)
+
+
+@contextmanager
+def open_parquet_matrix(path: File, room: Room) -> Iterator[Incoming]:
+    """The ids are pandas's index, or else the first column."""
+    with _opened(path) as file:
+        schema = file.schema_arrow
+        if repeated := [name for name, count in Counter(schema.names).items() if count > 1]:
+            raise InputError(f"{path} has several columns named {examples(repeated)}. Rename them.")
+        indexed = (schema.pandas_metadata or {}).get("index_columns", [])
+        fields = [field for field in schema if field.name not in indexed]
+        ids = file.read([], use_pandas_metadata=True).to_pandas().index
+        if isinstance(ids, pd.RangeIndex) and fields:
+            first = fields[0]
+            if ids.name is None and pa.types.is_floating(first.type):
+                raise InputError(f"{path} has no ids. Put them in the first column.")
+            if ids.name is None or not _is_numeric(first.type) or names_ids(first.name):
+                ids = pd.Index(file.read([first.name])[0].to_pandas(), name=fields.pop(0).name)
+        rows, names = as_ids(ids).tolist(), [field.name for field in fields]
+        single = all(field.type == pa.float32() for field in fields)
+        strips = _strips(file, path, rows, names, np.float32 if single else np.float64, room)
+        yield Incoming(strips, "columns", rows, as_ids(names).tolist(), ids.name)
+
+
+def _strips(
+    file: Any, path: File, rows: list[str], names: list[str], dtype: Any, room: Room
+) -> Iterator[Block]:
+    step = int(np.clip(room.buffer // (16 * max(len(rows), 1)), 1, MOST_COLUMNS))
+    reader = NumberReader()
+    for start in range(0, len(names) if rows else 0, step):
+        with reading(path):
+            table = file.read(names[start : start + step], use_threads=False)
+        strip = np.empty((table.num_columns, len(rows)), dtype)
+        for out, name, column in zip(strip, table.column_names, table.columns, strict=True):
+            if _is_numeric(column.type):
+                out[:] = column.cast(pa.from_numpy_dtype(dtype), safe=False).to_numpy()
+            else:
+                out[:] = reader.read(
+                    as_ids(column.to_pandas()).tolist(),
+                    lambda row, name=name: f"{path}, row {rows[row]!r}, column {name!r}",  # type: ignore[misc]
+                )
+        yield strip.T
+
+
+def _is_numeric(kind: Any) -> bool:
+    return bool(
+        pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_boolean(kind)
+    )
+
+
+@contextmanager
+def _opened(path: File) -> Iterator[Any]:
+    from pyarrow.parquet import ParquetFile
+
+    with reading(path), open_binary(path) as file:
+        yield ParquetFile(file, page_checksum_verification=True)

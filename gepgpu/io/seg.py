@@ -1,16 +1,17 @@
 """SEG files: a row for each segment of constant copy number in each sample."""
 
+import os
 import re
 from collections.abc import Iterable
-from pathlib import Path
 
 import pandas as pd
 
 from gepgpu.errors import InputError
 from gepgpu.io.delimited import open_table
 from gepgpu.io.names import names_ids, simplified
-from gepgpu.io.parquet import is_parquet
-from gepgpu.io.source import File, reading
+from gepgpu.io.parquet import is_parquet, parquet_columns
+from gepgpu.io.source import located, suffixes
+from gepgpu.io.store import is_store
 from gepgpu.io.table import Table
 
 CHROMOSOME = ("chromosome", "chrom", "chr", "seqnames", "chromosomename", "chromosomescaffoldname")
@@ -28,20 +29,19 @@ END = ("end", "locend", "chromend", "endposition", "endpos", "endbp", "geneendbp
 MEAN = ("segmean", "segmentmean", "mean", "segcn", "log2", "log2ratio", "logratio", "value")
 
 
-def is_seg(data: pd.DataFrame | File) -> bool:
+def is_seg(data: object) -> bool:
     """By the file's name, or by columns for a chromosome and a segment's mean."""
     columns: Iterable[object]
     if isinstance(data, pd.DataFrame):
         columns = data.columns
-    elif ".seg" in (suffix.lower() for suffix in Path(data).suffixes[-2:]):
+    elif not isinstance(data, str | os.PathLike) or is_store(path := located(data)):
+        return False
+    elif ".seg" in suffixes(path)[-2:]:
         return True
-    elif is_parquet(data):
-        from pyarrow.parquet import read_schema
-
-        with reading(data):
-            columns = read_schema(Path(data)).names
+    elif is_parquet(path):
+        columns = parquet_columns(path)
     else:
-        with open_table(data) as text:
+        with open_table(path) as text:
             columns = text.header
     names = set(map(simplified, columns))
     return bool(names.intersection(CHROMOSOME) and names.intersection(MEAN))

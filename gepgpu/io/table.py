@@ -12,21 +12,13 @@ import xxhash
 from cpu_fallback.contract import Counts, Floats
 from gepgpu.errors import InputError, examples
 from gepgpu.io.delimited import open_table
-from gepgpu.io.names import names_ids, simplified
+from gepgpu.io.names import as_ids, names_ids, simplified
 from gepgpu.io.numbers import MISSING, NumberReader
 from gepgpu.io.parquet import is_parquet, read_parquet
-from gepgpu.io.source import File, Source, file_source
+from gepgpu.io.source import File, Source, file_source, located
 
 MEASURED = ("time", "start", "end")  # may count up like ids, and never are
 _GROUPED = re.compile(r"\d{1,3}([,.\s]\d{3})*|")
-
-
-def as_ids(labels: Iterable[object]) -> pd.Index:
-    """Labels as text. One that pandas took for missing is most likely the id "NA"."""
-    index = pd.Index(labels, tupleize_cols=False)
-    if index.hasnans:
-        index = index.astype(object).fillna("NA")
-    return pd.Index([str(label).strip() for label in index.tolist()], dtype=object)
 
 
 @dataclass(frozen=True)
@@ -147,6 +139,7 @@ def load_table(table: pd.DataFrame | File, role: str) -> Table:
     if isinstance(table, pd.DataFrame):
         digest = xxhash.xxh3_128_hexdigest(table.to_csv().encode())
         return _from_frame(table, Source(f"the {role} table", f"xxh3:{digest}"))
+    table = located(table)
     source = file_source(table)
     if is_parquet(table):
         return _from_frame(read_parquet(table), source)

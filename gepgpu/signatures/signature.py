@@ -6,15 +6,14 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from gepgpu.errors import InputError, check_choice, examples
 from gepgpu.io.feature_list import read_feature_list
-from gepgpu.io.source import File, Source, file_source
-from gepgpu.io.table import as_ids
+from gepgpu.io.names import as_ids
+from gepgpu.io.source import File, Source, file_source, located
 
 MEAN_DIFFERENCE, SIGNED_MEAN, WEIGHTED = FORMULAS = ("mean-difference", "signed-mean", "weighted")
 _LIKE_A_PATH = re.compile(r"^[^,]*([/\\]|\.[a-z]{2,7}$)")
@@ -61,8 +60,8 @@ def load_signature(given: SignatureLike, flag: str) -> tuple[Signature, Source |
     if isinstance(given, str) and not (os.path.exists(given) or _LIKE_A_PATH.search(given)):  # noqa: PTH110
         features = [name for name in re.split("," if "," in given else " ", given) if name.strip()]
     elif isinstance(given, str | os.PathLike):
-        source = file_source(Path(given))
-        features, weights = read_feature_list(given)
+        source = file_source(located(given))
+        features, weights = read_feature_list(located(given))
     elif isinstance(given, Mapping) or (isinstance(given, pd.Series) and given.dtype.kind in "if"):
         features, weights = list(given.keys()), [float(weight) for _, weight in given.items()]
     else:

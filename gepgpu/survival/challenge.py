@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,12 +15,13 @@ from cpu_fallback.contract import Contest, Floats
 from gepgpu.cohort import Account, Cohort
 from gepgpu.errors import InputError, check_count
 from gepgpu.io.source import File
+from gepgpu.matrix.scale import looks_unlogged
 from gepgpu.report.challenge import challenge_page
 from gepgpu.result import Result
 from gepgpu.run import Run, refuse_if_too_large
 from gepgpu.signatures.signature import Signature, SignatureLike, load_signature
 from gepgpu.survival.challenge_tables import leaders_table, totals_tables
-from gepgpu.survival.contest import Standings, fit_sums, shared_pools
+from gepgpu.survival.contest import Standings, fit_sums
 from gepgpu.survival.fits import ranking, statuses
 from gepgpu.survival.outcome import OutcomeOptions, Patients, patients_of
 from gepgpu.survival.rivals import Rivals, rank_of
@@ -51,6 +54,8 @@ def challenge(
     backend: str = "auto",
     threads: int | None = None,
     memory_limit: int | str | None = None,
+    workers: int | None = None,
+    scheduler: Any = None,
     out: File | None = None,
 ) -> Result:
     """Rank a signature among rivals from a pool, by the likelihood-ratio p of a Cox model.
@@ -72,66 +77,71 @@ def challenge(
         A result whose table lists the best rivals. Its summary has n_tested, n_better and
         p_empirical, and the same for each validation cohort.
     """
-    run = Run("challenge", locals(), [f"{name}.tsv" for name in TABLES[: 5 if validate else 4]])
-    if exhaustive and draws is not None:
-        raise InputError("Give --draws or --exhaustive, not both.")
-    check_count("--draws", DRAWS if draws is None else draws, 1)
-    check_count("--top", top, 1, MAX_TOP)
-    if isinstance(validate, Cohort) or not all(
-        isinstance(v, Cohort | tuple | list) for v in validate
-    ):
-        raise TypeError("validate takes a list of cohorts, or of (expression, clinical) pairs")
-    options = OutcomeOptions(time, event, event_value, ties, transform)
-    cohorts = [patients_of(cohort, options, run.account)]
-    for number, other in enumerate(validate, 1):
-        cohorts.append(_validation_patients(other, number, options, cohorts, run))
+    with Run("challenge", locals(), [f"{t}.tsv" for t in TABLES[: 5 if validate else 4]]) as run:
+        if exhaustive and draws is not None:
+            raise InputError("Give --draws or --exhaustive, not both.")
+        check_count("--draws", DRAWS if draws is None else draws, 1)
+        check_count("--top", top, 1, MAX_TOP)
+        if isinstance(validate, Cohort) or not all(
+            isinstance(v, Cohort | tuple | list) for v in validate
+        ):
+            raise TypeError("validate takes a list of cohorts, or of (expression, clinical) pairs")
+        options = OutcomeOptions(time, event, event_value, ties, transform)
+        cohorts = [patients_of(cohort, options, run, run.account)]
+        for number, other in enumerate(validate, 1):
+            cohorts.append(_validation_patients(other, number, options, cohorts, run))
 
-    members, candidates = _load(signature, "signature", run), None
-    members = replace(members, formula=formula or members.formula)
-    if pool is not None:
-        candidates = _load(pool, "pool", run)
-    own = signature_roster(members, candidates, cohorts, run)
-    roster, singles = pool_roster(candidates, own, cohorts, run)
-    rivals = _rivals(own, roster, sizes, None if exhaustive else draws or DRAWS, seed)
+        members, candidates = _load(signature, "signature", run), None
+        members = replace(members, formula=formula or members.formula)
+        if pool is not None:
+            candidates = _load(pool, "pool", run)
+        own = signature_roster(members, candidates, cohorts, run)
+        roster, singles = pool_roster(candidates, own, cohorts, run)
+        rivals = _rivals(own, roster, sizes, None if exhaustive else draws or DRAWS, seed)
 
-    everyone = np.arange(len(own.names), dtype=np.int32)[None]
-    own_fits = fit_sums(run.engine, own, shared_pools(own, cohorts), everyone)[:, :, 0].T
-    for patients, status, chi2 in zip(cohorts, statuses(own_fits), own_fits[c.LR], strict=True):
-        if np.isnan(chi2):
-            raise InputError(
-                f"The signature's score cannot be fitted in {patients.matrix.source} ({status}). "
-                "Check that its members vary, and have values in the same patients."
+        everyone = np.arange(len(own.names), dtype=np.int32)[None]
+        own_pools, weights = own.pools(run.engine, cohorts), own.weights(len(own.names))
+        own_fits = fit_sums(run.engine, own_pools, everyone, weights)[:, :, 0].T
+        for patients, status, chi2 in zip(cohorts, statuses(own_fits), own_fits[c.LR], strict=True):
+            if np.isnan(chi2):
+                raise InputError(
+                    f"The signature's score cannot be fitted in {patients.matrix.source} "
+                    f"({status}). Check that its members vary, and have values in the same "
+                    "patients."
+                )
+
+        pools = roster.pools(run.engine, cohorts)
+        standings = Standings(
+            list(rivals), Contest(own_fits[c.LR], _bin_width(singles, own_fits), top)
+        )
+        for size, sets in rivals.items():
+            standings.score(run.engine, pools, sets, roster.weights(size))
+
+        tables = {"top": leaders_table(standings.best, rivals, roster, pools, run.engine)}
+        tables |= totals_tables(standings, own_fits, rivals)
+        if validate:
+            tables["survivors"] = leaders_table(
+                standings.survivors, rivals, roster, pools, run.engine
             )
+        best_singles = {roster.names[i] for i in ranking(singles[0])[: len(own.names)]}
+        optimistic = chosen_here or (best_singles == set(own.names) != set(roster.names))
+        _add_caveats(run, tables["cohorts"], optimistic=optimistic, chosen_here=chosen_here)
 
-    pools = shared_pools(roster, cohorts)
-    standings = Standings(list(rivals), Contest(own_fits[c.LR], _bin_width(singles, own_fits), top))
-    samples = [len(patients.time) for patients in cohorts]
-    for size, sets in rivals.items():
-        standings.score(run.engine, pools, samples, sets, roster.weights(size))
-
-    tables = {"top": leaders_table(standings.best, rivals, roster, pools, run.engine)}
-    tables |= totals_tables(standings, own_fits, rivals)
-    if validate:
-        tables["survivors"] = leaders_table(standings.survivors, rivals, roster, pools, run.engine)
-    best_singles = {roster.names[i] for i in ranking(singles[0])[: len(own.names)]}
-    optimistic = chosen_here or (best_singles == set(own.names) != set(roster.names))
-    _add_caveats(run, tables["cohorts"], optimistic=optimistic, chosen_here=chosen_here)
-
-    ranks = tables["cohorts"].reset_index().to_dict("records")
-    up = (own.lent_weights > 0).sum()
-    headline = {
-        **{key: ranks[0][key] for key in ("n_tested", "n_better", "n_tied", "p_empirical")},
-        "optimistic": optimistic,
-        "exhaustive": all(sets.exhaustive for sets in rivals.values()),
-        **({"n_survivors": ranks[-1]["n_cascade"]} if validate else {}),
-        "signature": dict(zip(own.names, own.weights_of(everyone[0]), strict=True)),
-        "formula": own.formula,
-        "score": f"{own.formula} of {up} up and {len(own.names) - up} down",
-        "pool_size": len(roster.names),
-        "cohorts": ranks,
-        **cohorts[0].counts(),
-    }
-    return run.finish(_finding(headline), headline, tables, challenge_page)
+        ranks = tables["cohorts"].reset_index().to_dict("records")
+        up = (own.lent_weights > 0).sum()
+        headline = {
+            **{key: ranks[0][key] for key in ("n_tested", "n_better", "n_tied", "p_empirical")},
+            "optimistic": optimistic,
+            "exhaustive": all(sets.exhaustive for sets in rivals.values()),
+            **({"n_survivors": ranks[-1]["n_cascade"]} if validate else {}),
+            "signature": dict(zip(own.names, own.weights_of(everyone[0]), strict=True)),
+            "formula": own.formula,
+            "score": f"{own.formula} of {up} up and {len(own.names) - up} down",
+            "pool_size": len(roster.names),
+            "cohorts": ranks,
+            **cohorts[0].counts(),
+        }
+        return run.finish(_finding(headline), headline, tables, challenge_page)
 
 
 def _load(given: SignatureLike, role: str, run: Run) -> Signature:
@@ -148,14 +158,18 @@ def _validation_patients(
     earlier: list[Patients],
     run: Run,
 ) -> Patients:
-    cohort, account = given if isinstance(given, Cohort) else Cohort(*given), Account()
-    first = replace(earlier[0].matrix, transform="none", totals=None)
-    if options.transform != "none" and cohort.matrix.looks_unlogged() != first.looks_unlogged():
+    cohort, account = given if isinstance(given, Cohort) else run.cohort(*given), Account()
+    run.add_cohort(cohort, f"validation {number}: ")
+    cohort = copy(cohort)
+    cohort.matrix = run.ready(cohort.matrix)
+    first = earlier[0].matrix.viewed(transform="none", totals=None)
+    unlogged = partial(looks_unlogged, engine=run.engine)
+    if options.transform != "none" and unlogged(cohort.matrix) != unlogged(first):
         raise InputError(
             f"Only one of {first.source} and {cohort.matrix.source} looks logged, and --transform "
             "applies to every cohort. Put them on one scale first, or give --transform none."
         )
-    patients = patients_of(cohort, options, account)
+    patients = patients_of(cohort, options, run, account)
     seen = {pair for old in earlier for pair in zip(old.matrix.samples, old.time, strict=True)}
     again = len(seen.intersection(zip(patients.matrix.samples, patients.time, strict=True)))
     if again > 0.05 * len(patients.time):  # a few can agree by chance where ids are serial numbers
@@ -163,7 +177,6 @@ def _validation_patients(
             f"{again} patients have the id and time of one in an earlier cohort, "
             "so this is not an independent validation."
         )
-    run.add_cohort(cohort, f"validation {number}: ")
     run.account.include(account, f"validation {number}: ")
     return patients
 

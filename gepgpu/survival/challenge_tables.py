@@ -6,10 +6,11 @@ import numpy as np
 import pandas as pd
 
 from cpu_fallback import contract as c
-from cpu_fallback.contract import Floats, Pool
-from gepgpu.engine.engine import Engine, Shared
+from cpu_fallback.contract import Floats
+from gepgpu.engine.engine import Engine
 from gepgpu.survival.contest import Leaders, Standings, fit_sums
 from gepgpu.survival.fits import chi2_p, estimates, statuses
+from gepgpu.survival.pools import Pools
 from gepgpu.survival.rivals import Rivals
 from gepgpu.survival.roster import Roster
 
@@ -22,12 +23,12 @@ def leaders_table(
     leaders: Leaders,
     rivals: Mapping[int, Rivals],
     roster: Roster,
-    pools: list[Shared[Pool]],
+    pools: Pools,
     engine: Engine,
 ) -> pd.DataFrame:
     sizes, numbers = leaders.keys.T
     names, weights = np.empty((2, len(sizes)), object)
-    fits = np.empty((len(pools), c.N_FIELDS, len(sizes)))
+    fits = np.empty((len(pools.sources), c.N_FIELDS, len(sizes)))
     for size in np.unique(sizes).tolist():
         members = rivals[size].members(numbers[sizes == size])
         names[sizes == size] = [",".join(roster.names[i] for i in row) for row in members]
@@ -35,10 +36,10 @@ def leaders_table(
             "[" + ", ".join(f"{weight:.6g}" for weight in roster.weights_of(row)) + "]"
             for row in members
         ]
-        fits[:, :, sizes == size] = fit_sums(engine, roster, pools, members)
+        fits[:, :, sizes == size] = fit_sums(engine, pools, members, roster.weights(size))
     columns = {"features": names, "weights": weights, "size": sizes, **estimates(fits[0])}
     columns |= {"p": chi2_p(fits[0, c.LR]), "status": statuses(fits[0])}
-    for name, fit in zip(_cohort_names(len(pools))[1:], fits[1:], strict=True):
+    for name, fit in zip(_cohort_names(len(pools.sources))[1:], fits[1:], strict=True):
         columns |= {f"coef_{name}": fit[c.COEF], f"p_{name}": chi2_p(fit[c.LR])}
     return pd.DataFrame(columns, index=pd.RangeIndex(1, len(sizes) + 1, name="rank"))
 

@@ -1,45 +1,92 @@
 """Scores rivals block by block, and keeps the running totals."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from cpu_fallback import contract as c
-from cpu_fallback.contract import Contest, Counts, Floats, Indices, Pool, Shortlist, Tally
-from gepgpu.engine.engine import Cost, Engine, Shared
-from gepgpu.engine.kernels import Kernels
+from cpu_fallback.contract import Contest, Counts, Floats, Indices, Tally
+from gepgpu.engine.engine import Engine
+from gepgpu.engine.site import Site
+from gepgpu.engine.task import Arrays, Cost, Merger, concatenated, summed
 from gepgpu.survival.fits import ranking
-from gepgpu.survival.outcome import Patients
+from gepgpu.survival.pools import Pools
 from gepgpu.survival.rivals import Rivals
-from gepgpu.survival.roster import Roster
 
 
-def shared_pools(roster: Roster, cohorts: list[Patients]) -> list[Shared[Pool]]:
-    return [Shared(partial(roster.upload, *numbered)) for numbered in enumerate(cohorts)]
-
-
-def fit_sums(engine: Engine, roster: Roster, pools: list[Shared[Pool]], members: Indices) -> Floats:
-    """(cohorts, N_FIELDS, sets)."""
-    weights = roster.weights(members.shape[1])
-    return np.stack(
-        engine.run(
-            lambda kernels: [kernels.cox_fit_sums(p.on(kernels), members, weights) for p in pools]
-        )
+def _cost(pools: Pools, size: int) -> Cost:
+    samples = pools.samples
+    return Cost(
+        8 * (max(samples) + size + c.N_FIELDS * len(samples)), sum(samples) * (1 + size / 20)
     )
 
 
 @dataclass(frozen=True)
+class FitSums:
+    pools: Pools
+    members: Indices
+    weights: Floats
+
+    def __call__(self, site: Site, block: range) -> tuple[Floats]:
+        members, whole = self.members[block.start : block.stop], self.pools.whole(site)
+        parts = [(0, whole, members)] if whole else self.pools.piecemeal(site, members)
+        return self.merge(
+            [
+                (np.stack([site.kernels.cox_fit_sums(pool, sets, self.weights) for pool in pools]),)
+                for _, pools, sets in parts
+            ]
+        )
+
+    def merge(self, parts: Sequence[tuple[Floats]]) -> tuple[Floats]:
+        return concatenated(parts)
+
+
+def fit_sums(engine: Engine, pools: Pools, members: Indices, weights: Floats) -> Floats:
+    """(cohorts, N_FIELDS, sets)."""
+    task, cost = FitSums(pools, members, weights), _cost(pools, members.shape[1])
+    return engine.fold(task, range(len(members)), cost, "Fitting signatures")[0]
+
+
+@dataclass(frozen=True)
 class ScoreRivals:
-    pools: list[Shared[Pool]]
+    """Gives a Tally's four counts, then the numbers and chi-squares of its two shortlists."""
+
+    pools: Pools
     rivals: Rivals
     weights: Floats
     contest: Contest
 
-    def __call__(self, kernels: Kernels, block: range) -> tuple[range, Tally]:
-        pools = [pool.on(kernels) for pool in self.pools]
-        return block, kernels.cox_tally(pools, self.rivals.sets(block), self.weights, self.contest)
+    def __call__(self, site: Site, block: range) -> Arrays:
+        if pools := self.pools.whole(site):
+            tally = site.kernels.cox_tally(
+                pools, self.rivals.sets(block), self.weights, self.contest
+            )
+            return _numbered(tally, block.start)
+        merger, members = Merger(self), self.rivals.members(np.arange(block.start, block.stop))
+        for first, pools, sets in self.pools.piecemeal(site, members):
+            tally = site.kernels.cox_tally(pools, sets, self.weights, self.contest)
+            merger.add(_numbered(tally, block.start + first))
+        return merger.total()
+
+    def merge(self, parts: Sequence[Arrays]) -> Arrays:
+        counts = summed([part[:4] for part in parts])
+        best, best_chi2, survivors, survivors_chi2 = concatenated([part[4:] for part in parts])
+        keep = self.contest.keep
+        return *counts, *_best(best, best_chi2, keep), *_best(survivors, survivors_chi2, keep)
+
+
+def _numbered(tally: Tally, first: int) -> Arrays:
+    best, survivors = tally.best, tally.survivors
+    return *tally[:4], first + best.rivals, best.chi2, first + survivors.rivals, survivors.chi2
+
+
+def _best(keys: Counts, chi2: Floats, keep: int) -> tuple[Counts, Floats]:
+    """Best first. Of tied ones, the lower key wins: a number, or a row of them."""
+    by_key = np.lexsort(np.atleast_2d(keys.T)[::-1])
+    best = by_key[ranking(chi2[by_key])[:keep]]
+    return keys[best], chi2[best]
 
 
 @dataclass
@@ -50,12 +97,9 @@ class Leaders:
     keys: Counts = field(default_factory=lambda: np.empty((0, 2), np.int64))  # size, number
     chi2: Floats = field(default_factory=lambda: np.empty(0))
 
-    def add(self, size: int, first: int, shortlist: Shortlist) -> None:
-        new = np.stack([np.full(len(shortlist.rivals), size), first + shortlist.rivals], axis=1)
-        keys, chi2 = np.concatenate([self.keys, new]), np.concatenate([self.chi2, shortlist.chi2])
-        by_key = np.lexsort(keys.T[::-1])
-        best = by_key[ranking(chi2[by_key])[: self.keep]]
-        self.keys, self.chi2 = keys[best], chi2[best]
+    def add(self, size: int, numbers: Counts, chi2: Floats) -> None:
+        keys = np.concatenate([self.keys, np.stack([np.full(len(numbers), size), numbers], axis=1)])
+        self.keys, self.chi2 = _best(keys, np.concatenate([self.chi2, chi2]), self.keep)
 
 
 class Standings:
@@ -68,28 +112,19 @@ class Standings:
         self.better, self.tied, self.cascade = np.zeros((3, *shape), np.int64)
         self.best, self.survivors = Leaders(contest.keep), Leaders(contest.keep)
 
-    def score(
-        self,
-        engine: Engine,
-        pools: list[Shared[Pool]],
-        samples: list[int],
-        rivals: Rivals,
-        weights: Floats,
-    ) -> None:
+    def score(self, engine: Engine, pools: Pools, rivals: Rivals, weights: Floats) -> None:
         size, at = rivals.size, self.sizes.index(rivals.size)
-        task = ScoreRivals(pools, rivals, weights, self.contest)
-        cost = Cost(
-            memory=8 * (max(samples) + size + c.N_FIELDS * len(samples)),
-            work=sum(samples) * (1 + size / 20),
+        task, label = (
+            ScoreRivals(pools, rivals, weights, self.contest),
+            f"Scoring rivals of size {size}",
         )
-        for numbers in rivals.numbers():
-            for block, tally in engine.map(task, numbers, cost, f"Scoring rivals of size {size}"):
-                self.histogram[at] += tally.histogram
-                self.better[at] += tally.better
-                self.tied[at] += tally.tied
-                self.cascade[at] += tally.cascade
-                self.best.add(size, block.start, tally.best)
-                self.survivors.add(size, block.start, tally.survivors)
+        for numbers in filter(None, rivals.numbers()):
+            result = engine.fold(task, numbers, _cost(pools, size), label)
+            totals = self.histogram, self.better, self.tied, self.cascade
+            for total, counts in zip(totals, result[:4], strict=True):
+                total[at] += counts
+            self.best.add(size, *result[4:6])
+            self.survivors.add(size, *result[6:])
 
     def by_cohort(self) -> dict[str, Any]:
         totals = (array.sum(axis=0) for array in (self.histogram, self.better, self.tied))

@@ -1,15 +1,19 @@
 """Cox fits of every row of a matrix, and what a table says about a batch of fits."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from cpu_fallback import contract as c
-from cpu_fallback.contract import Counts, Floats
-from gepgpu.engine.engine import Cost, Engine
-from gepgpu.engine.kernels import Kernels
+from cpu_fallback.contract import Counts, Floats, RiskSets
+from gepgpu.engine.engine import Engine
 from gepgpu.engine.permutations import Permutations
+from gepgpu.engine.shelves import Access, Feed
+from gepgpu.engine.site import Site
+from gepgpu.engine.task import MIN_SPAN, Cost
 from gepgpu.survival.outcome import Patients
 
 TESTS = {"lr": c.LR, "wald": c.WALD, "score": c.SCORE}
@@ -18,42 +22,48 @@ Z_95 = 1.959963984540054
 
 @dataclass(frozen=True)
 class FitRows:
-    """Fit a block of rows, as observed and under each permutation of the patients."""
+    """Fit a block of rows: the fits, and the largest chi-square under each permutation."""
 
-    patients: Patients
+    feed: Feed[Any]
+    risk_sets: RiskSets
     permutations: Permutations
     field: int
-    rows: Counts | None
 
-    def __call__(self, kernels: Kernels, block: range) -> tuple[Floats, Floats]:
-        which = block if self.rows is None else self.rows[block.start : block.stop]
-        rows, risk_sets = kernels.upload(self.patients.matrix.rows(which)), self.patients.risk_sets
+    def __call__(self, site: Site, block: range) -> tuple[Floats, Floats]:
+        rows = site.rows(self.feed, block)
         maxima = [
-            kernels.cox_maxima(rows, risk_sets, chunk, self.field)
-            for chunk in self.permutations.chunks()
+            site.kernels.cox_maxima(rows, self.risk_sets, batch, self.field)
+            for batch in self.permutations.batches()
         ]
-        return kernels.cox_fit(rows, risk_sets), np.concatenate([np.empty(0), *maxima])
+        return site.kernels.cox_fit(rows, self.risk_sets), np.concatenate([np.empty(0), *maxima])
+
+    def merge(self, parts: Sequence[tuple[Floats, Floats]]) -> tuple[Floats, Floats]:
+        fits, maxima = zip(*parts, strict=True)
+        return np.concatenate(fits, axis=1), reduce(np.maximum, maxima)
+
+    def run(self, engine: Engine, label: str) -> tuple[Floats, Floats]:
+        rows, samples = self.feed.source.shape
+        work = samples * (1 + self.permutations.count)
+        return engine.fold(self, range(rows), Cost(24 * samples + 8 * c.N_FIELDS, work), label)
 
 
-def fit_rows(
-    engine: Engine,
-    patients: Patients,
-    *,
-    rows: Counts | None = None,
-    permutations: int = 0,
-    seed: int = 0,
-    test: str = "lr",
+def fit_rows(engine: Engine, feed: Feed[Any], risk_sets: RiskSets) -> Floats:
+    """(N_FIELDS, rows)."""
+    none = Permutations(0, len(risk_sets.order), 0)
+    return FitRows(feed, risk_sets, none, c.LR).run(engine, "Fitting features")[0]
+
+
+def fit_permuted(
+    engine: Engine, patients: Patients, permutations: Permutations, test: str
 ) -> tuple[Floats, Floats]:
-    """The (N_FIELDS, rows) fits, and the test's largest chi-square under each permutation."""
-    samples = len(patients.time)
-    task = FitRows(patients, Permutations(permutations, samples, seed), TESTS[test], rows)
-    cost = Cost(memory=16 * samples + 8 * c.N_FIELDS, work=samples * (1 + permutations))
-    count = len(patients.matrix.features if rows is None else rows)
-    fits, maxima = [], np.zeros(permutations)
-    for block_fits, block_maxima in engine.map(task, range(count), cost, "Fitting features"):
-        fits.append(block_fits)
-        np.maximum(maxima, block_maxima, out=maxima)
-    return np.concatenate(fits, axis=1), maxima
+    """Every feature's fit, and the test's largest chi-square under each permutation."""
+    rounds, maxima = permutations.rounds(MIN_SPAN * permutations.samples), []
+    feed = Feed(patients.matrix.view, Access.AGAIN if rounds[1:] else Access.ONCE)
+    for part in rounds:
+        task = FitRows(feed, patients.risk_sets, part, TESTS[test])
+        fits, largest = task.run(engine, part.label("Fitting features", permutations))
+        maxima.append(largest)
+    return fits, np.concatenate(maxima)
 
 
 def chi2_p(chi2: Floats) -> Floats:

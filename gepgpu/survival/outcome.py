@@ -11,7 +11,9 @@ from cpu_fallback.contract import Floats, RiskSets
 from gepgpu.cohort import MIN_SAMPLES, Account, Cohort
 from gepgpu.errors import InputError, check_choice
 from gepgpu.io.table import Table
-from gepgpu.matrix import Matrix
+from gepgpu.matrix.matrix import Matrix
+from gepgpu.matrix.scale import on_log_scale
+from gepgpu.run import Run
 
 TIES = ("efron", "breslow")
 TIME_TOLERANCE = float(np.sqrt(np.finfo(float).eps))  # 1.5e-8, as in R
@@ -43,7 +45,7 @@ class Patients:
         return {"samples_used": total, "n_events": events, "n_censored": total - events}
 
 
-def patients_of(cohort: Cohort, options: OutcomeOptions, account: Account) -> Patients:
+def patients_of(cohort: Cohort, options: OutcomeOptions, run: Run, account: Account) -> Patients:
     check_choice("--ties", options.ties, TIES)
     table = cohort.clinical
     if table is None:
@@ -62,7 +64,8 @@ def patients_of(cohort: Cohort, options: OutcomeOptions, account: Account) -> Pa
             f"time and a status. A Cox model needs an event and {MIN_SAMPLES} samples: check "
             "--time, --event and --event-value."
         )
-    matrix = cohort.matrix.select(cohort.samples[known]).on_log_scale(options.transform)
+    matrix = run.ready(cohort.matrix.select(cohort.samples[known]))
+    matrix = on_log_scale(matrix, options.transform, run.engine)
     return Patients(matrix, time, happened, risk_sets(time, happened, options.ties))
 
 

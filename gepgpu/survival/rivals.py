@@ -5,8 +5,9 @@ result does not depend on how they are cut.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -55,6 +56,10 @@ class Rivals:
     @property
     def count(self) -> int:
         return self.possible if self.draws is None else min(self.possible, self.draws)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Without what is cached, which would make one task look like two to a checkpoint."""
+        return Rivals, astuple(self)
 
     def numbers(self) -> list[range]:
         """The rivals' numbers: ranks if all are taken, and else the numbers of the draws."""

@@ -6,13 +6,17 @@ import numpy as np
 import pandas as pd
 
 from cpu_fallback import contract as c
-from cpu_fallback.contract import Counts, Floats, Indices, Pool
-from gepgpu.engine.kernels import Kernels
+from cpu_fallback.contract import Counts, Floats, Indices
+from gepgpu.engine.engine import Engine
+from gepgpu.engine.shelves import Access, Feed
 from gepgpu.errors import InputError, examples
+from gepgpu.matrix.passes import by_row
+from gepgpu.matrix.view import View
 from gepgpu.run import Run
 from gepgpu.signatures.signature import MEAN_DIFFERENCE, WEIGHTED, Signature
 from gepgpu.survival.fits import fit_rows
 from gepgpu.survival.outcome import Patients
+from gepgpu.survival.pools import Pools, PoolSource
 
 
 @dataclass(frozen=True)
@@ -20,12 +24,14 @@ class Roster:
     """Features that sums are made from, and how they are weighted.
 
     Attributes:
-        rows: (cohorts, features) each one's row in each cohort's matrix.
+        feeds: for each cohort, rows that include them.
+        rows: (cohorts, features) each one's row in each feed.
         own_weights: a weight that stays with each feature, or None.
         lent_weights: otherwise, the weights that go to a set's members in turn.
     """
 
     names: list[str]
+    feeds: list[Feed[View]]
     rows: Counts
     formula: str
     own_weights: Floats | None
@@ -47,20 +53,39 @@ class Roster:
         own = self.own_weights[members]
         return own if self.formula == WEIGHTED else _signed_shares(own, self.formula)
 
-    def upload(self, cohort: int, patients: Patients, kernels: Kernels) -> Pool:
-        rows = patients.matrix.rows(self.rows[cohort]).take(patients.risk_sets.order, axis=1)
-        # Centred first, so that a large offset costs a sum no digits.
-        rows -= np.nanmean(rows, axis=1, keepdims=True)
-        sides = np.zeros(len(rows), np.int32)
+    def pools(self, engine: Engine, cohorts: list[Patients]) -> Pools:
+        scales, sides = np.ones(len(self.names)), np.zeros(len(self.names), np.int32)
         if self.own_weights is not None:
-            scale = self.own_weights if self.formula == WEIGHTED else np.sign(self.own_weights)
-            rows *= scale[:, None]
+            scales = self.own_weights if self.formula == WEIGHTED else np.sign(self.own_weights)
             if self.formula == MEAN_DIFFERENCE:
                 sides[self.own_weights < 0] = 1
-        typical = np.median(np.fmax.reduce(np.abs(rows), axis=1))
-        lent = np.abs(self.weights(len(self.lent_weights))).max()
-        risk_sets = patients.risk_sets._replace(order=np.arange(rows.shape[1], dtype=np.int32))
-        return Pool(kernels.upload(rows), sides, risk_sets, float(c.FLAT * typical * lent))
+        lent, scales = np.abs(self.weights(len(self.lent_weights))).max(), scales.astype(np.float64)
+        sources = []
+        for feed, rows, patients in zip(self.feeds, self.rows, cohorts, strict=True):
+            centres, reach = by_row(engine, feed.source, _spread, "Centring features")
+            noise = float(c.FLAT * np.median(reach[rows] * np.abs(scales)) * lent)
+            sources.append(PoolSource(feed, rows, centres[rows], patients.risk_sets, noise))
+        return Pools(sources, scales, sides)
+
+
+def _spread(block: Floats) -> tuple[Floats, Floats]:
+    """Each row's mean, and how far it strays from it."""
+    present = block == block
+    centres = np.where(present, block, 0).sum(axis=1) / np.maximum(present.sum(axis=1), 1)
+    return centres, np.fmax.reduce(np.abs(block - centres[:, None]), axis=1)
+
+
+def _fit_singly(
+    rows: Counts, cohorts: list[Patients], engine: Engine
+) -> tuple[list[Feed[View]], Counts, Floats]:
+    """For each cohort: a feed of these rows, their places in it, and (N_FIELDS, rows) fits."""
+    feeds, places, fits = [], [], []
+    for wanted, patients in zip(rows, cohorts, strict=True):
+        view, at = patients.matrix.view.take(wanted)
+        feeds.append(Feed(view, Access.OFTEN))
+        places.append(at)
+        fits.append(fit_rows(engine, feeds[-1], patients.risk_sets)[:, at])
+    return feeds, np.stack(places), np.stack(fits)
 
 
 def _signed_shares(directions: Floats, formula: str) -> Floats:
@@ -89,7 +114,8 @@ def signature_roster(
     for patients, found in zip(cohorts, rows, strict=True):
         if absent := [name for name, row in zip(names, found, strict=True) if row < 0]:
             _refuse_absent(absent, patients)
-        fits, _ = fit_rows(run.engine, patients, rows=found)
+    feeds, places, singles = _fit_singly(rows, cohorts, run.engine)
+    for patients, fits in zip(cohorts, singles, strict=True):
         for status in c.MISSING, c.CONSTANT:
             if not (idle := [names[i] for i in np.flatnonzero(fits[c.STATUS] == status)]):
                 continue
@@ -102,7 +128,7 @@ def signature_roster(
     else:
         known = dict(zip(pool.features, pool.weights, strict=True)) if pool and pool.weights else {}
         weights = np.array([known.get(name, 1.0) for name in names])
-    return Roster(names, rows, signature.formula, weights, np.sort(weights)[::-1])
+    return Roster(names, feeds, places, signature.formula, weights, np.sort(weights)[::-1])
 
 
 def pool_roster(
@@ -125,9 +151,9 @@ def pool_roster(
             f"The pool has {examples(names[~present])}; {cohorts[0].matrix.source} has "
             f"{examples(features)}. Spell them alike, or trim --pool."
         )
-    chi2 = np.full(rows.shape, np.nan)
-    for cohort, patients in enumerate(cohorts):
-        chi2[cohort, present] = fit_rows(run.engine, patients, rows=rows[cohort, present])[0][c.LR]
+    chi2, places = np.full(rows.shape, np.nan), np.zeros_like(rows)
+    feeds, places[:, present], singles = _fit_singly(rows[:, present], cohorts, run.engine)
+    chi2[:, present] = singles[:, c.LR]
     usable = ~np.isnan(chi2).any(axis=0)
     for why, left in ("absent from", ~present), ("constant or missing in", present & ~usable):
         if left.any():
@@ -136,7 +162,12 @@ def pool_roster(
     kept = np.flatnonzero(usable)[np.unique(rows[0, usable], return_index=True)[1]]
     own_weights = None if weights is None else weights[kept]
     roster = Roster(
-        list(names[kept]), rows[:, kept], signature.formula, own_weights, signature.lent_weights
+        list(names[kept]),
+        feeds,
+        places[:, kept],
+        signature.formula,
+        own_weights,
+        signature.lent_weights,
     )
     return roster, chi2[:, kept]
 

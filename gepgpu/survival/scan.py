@@ -8,17 +8,18 @@ import pandas as pd
 
 from cpu_fallback.contract import STATUS, STATUS_NAMES, TIE, Floats
 from gepgpu.cohort import Cohort
-from gepgpu.engine.permutations import MAX_PERMUTATIONS
+from gepgpu.engine.permutations import MAX_PERMUTATIONS, Permutations
 from gepgpu.errors import check_choice, check_count
 from gepgpu.io.source import File
 from gepgpu.report.scan import scan_page
 from gepgpu.result import Result
 from gepgpu.run import Run, refuse_if_too_large
-from gepgpu.survival.fits import TESTS, chi2_p, estimates, fit_rows, ranking, statuses
+from gepgpu.survival.fits import TESTS, chi2_p, estimates, fit_permuted, ranking, statuses
 from gepgpu.survival.outcome import OutcomeOptions, patients_of
 from gepgpu.survival.qvalue import estimate_pi0, q_values
 
 MAX_FITS = 10**12
+SMALLEST_P = 1e-300  # a large cohort reaches p-values that a float rounds to 0
 LEVEL = 0.05  # for the headline counts
 
 
@@ -36,6 +37,8 @@ def scan(
     backend: str = "auto",
     threads: int | None = None,
     memory_limit: int | str | None = None,
+    workers: int | None = None,
+    scheduler: Any = None,
     out: File | None = None,
 ) -> Result:
     """Fit a univariate Cox model to every feature, and rank the features by p.
@@ -50,50 +53,55 @@ def scan(
         transform: "none", "log2", "log2p1", "log10" or "logcpm". Needed if values look unlogged.
         seed: fixes every random draw.
         backend: "auto", "gpu" or "cpu".
-        threads: by default, every core.
-        memory_limit: working memory beyond the inputs, in bytes or like "256MB".
-        out: a folder to save the result in.
+        threads: in each process. By default, every core.
+        memory_limit: the working memory of each process, in bytes or like "256MB".
+        workers: start a Dask cluster of this many processes here, one for each GPU.
+        scheduler: or use an existing one: a Dask Client, an address or a scheduler file.
+        out: a folder to save the result in. Until then it holds a checkpoint, to resume from.
 
     Returns:
         A result whose table has the columns n, events, coef, se, hr, hr_low, hr_high, p_wald,
         p_lr, p_score, q, status and, with permutations, p_fwer.
     """
-    run = Run("scan", locals(), ["genes.tsv"])
-    check_choice("--test", test, TESTS)
-    check_count("--permutations", permutations, 0, MAX_PERMUTATIONS)
-    refuse_if_too_large(
-        len(cohort.features) * permutations, MAX_FITS, "Cox fits", "Lower --permutations."
-    )
-    options = OutcomeOptions(time, event, event_value, ties, transform)
-    patients = patients_of(cohort, options, run.account)
+    with Run("scan", locals(), ["genes.tsv"]) as run:
+        check_choice("--test", test, TESTS)
+        check_count("--permutations", permutations, 0, MAX_PERMUTATIONS)
+        refuse_if_too_large(
+            len(cohort.features) * permutations, MAX_FITS, "Cox fits", "Lower --permutations."
+        )
+        options = OutcomeOptions(time, event, event_value, ties, transform)
+        patients = patients_of(cohort, options, run, run.account)
 
-    fits, maxima = fit_rows(run.engine, patients, permutations=permutations, seed=seed, test=test)
-    chi2 = fits[TESTS[test]]
-    columns = estimates(fits)
-    columns |= {f"p_{name}": chi2_p(fits[TESTS[name]]) for name in ("wald", "lr", "score")}
+        shuffles = Permutations(permutations, len(patients.time), seed)
+        fits, maxima = fit_permuted(run.engine, patients, shuffles, test)
+        chi2 = fits[TESTS[test]]
+        columns = estimates(fits)
+        columns |= {f"p_{name}": chi2_p(fits[TESTS[name]]) for name in ("wald", "lr", "score")}
 
-    tested = ~np.isnan(chi2)
-    p, q = columns[f"p_{test}"][tested], np.full(len(chi2), np.nan)
-    pi0 = estimate_pi0(p)
-    if pi0 is None:
-        run.note("The p-values are too few or too truncated to estimate pi0, so q uses pi0 = 1.")
-    q[tested] = q_values(p, pi0 or 1.0)
-    columns |= {"q": q, "status": statuses(fits)}
-    if permutations:
-        columns["p_fwer"] = family_wise_p(chi2, maxima)
-    table = run.by_feature(patients.matrix, columns).iloc[ranking(chi2)]
+        tested = ~np.isnan(chi2)
+        p, q = columns[f"p_{test}"][tested], np.full(len(chi2), np.nan)
+        pi0 = estimate_pi0(p)
+        if pi0 is None:
+            run.note(
+                "The p-values are too few or too truncated to estimate pi0, so q uses pi0 = 1."
+            )
+        q[tested] = q_values(p, pi0 or 1.0)
+        columns |= {"q": q, "status": statuses(fits)}
+        if permutations:
+            columns["p_fwer"] = family_wise_p(chi2, maxima)
+        table = run.by_feature(patients.matrix, columns).iloc[ranking(chi2)]
 
-    counts = np.bincount(fits[STATUS].astype(np.intp)).tolist()
-    headline = {
-        "pi0": pi0 or 1.0,
-        "n_features": len(table),
-        "n_tested": len(p),
-        "n_significant": (q < LEVEL).sum(),
-        **({"n_significant_fwer": (table.p_fwer < LEVEL).sum()} if permutations else {}),
-        "statuses": {name: n for name, n in zip(STATUS_NAMES, counts, strict=False) if n},
-        **patients.counts(),
-    }
-    return run.finish(_finding(table, headline, test), headline, {"genes": table}, scan_page)
+        counts = np.bincount(fits[STATUS].astype(np.intp)).tolist()
+        headline = {
+            "pi0": pi0 or 1.0,
+            "n_features": len(table),
+            "n_tested": len(p),
+            "n_significant": (q < LEVEL).sum(),
+            **({"n_significant_fwer": (table.p_fwer < LEVEL).sum()} if permutations else {}),
+            "statuses": {name: n for name, n in zip(STATUS_NAMES, counts, strict=False) if n},
+            **patients.counts(),
+        }
+        return run.finish(_finding(table, headline, test), headline, {"genes": table}, scan_page)
 
 
 def family_wise_p(chi2: Floats, maxima: Floats) -> Floats:
@@ -112,7 +120,7 @@ def _finding(table: pd.DataFrame, headline: Mapping[str, Any], test: str) -> str
     if "n_significant_fwer" in headline:
         text += f", and {headline['n_significant_fwer']:,} at a family-wise p < {LEVEL}"
     best = table.iloc[0]
+    p = f"= {best[f'p_{test}']:.2g}" if best[f"p_{test}"] >= SMALLEST_P else f"< {SMALLEST_P:g}"
     return (
-        f"{text}; the strongest is {table.index[0]} "
-        f"(hazard ratio {best.hr:.3g} per unit, p = {best[f'p_{test}']:.2g})."
+        f"{text}; the strongest is {table.index[0]} (hazard ratio {best.hr:.3g} per unit, p {p})."
     )

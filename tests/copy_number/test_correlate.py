@@ -45,7 +45,7 @@ def test_the_fdr_and_the_cutoff_follow_their_definition(backend, method, missing
     result = correlate(
         expression, copy_number, backend, method=method, permutations=12, fdr=0.1, seed=3
     )
-    (orders,) = Permutations(12, 30, 3).chunks()
+    (orders,) = Permutations(12, 30, 3).batches()
     r, *permuted = (
         expression.iloc[:, order]
         .set_axis(expression.columns, axis=1)
@@ -108,7 +108,7 @@ def test_identical_loci_are_computed_once_and_reported_each(backend, monkeypatch
         distinct.to_numpy()[np.random.default_rng(0).integers(15, size=90)], "locus"
     )
     result = correlate(expression, copy_number, backend, all_pairs=True, min_r=0.4, permutations=4)
-    (orders,) = Permutations(4, 30, 0).chunks()
+    (orders,) = Permutations(4, 30, 0).batches()
     r, *permuted = (
         np.corrcoef(expression.iloc[:, o], copy_number)[:40, 40:] for o in [np.arange(30), *orders]
     )

@@ -19,20 +19,21 @@ linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 def test_a_launch_checks_every_argument(gpu):
     card = Device()
     values, out = card.put(np.arange(6.0).reshape(2, 3)), card.empty((3, 2))
-    card.launch("transpose", 2, values, 2, 3, out)
+    plain = None, None, None, out
+    card.launch("gather", 2, values, None, 2, 3, *plain)
     assert card.get(out).tolist() == [[0, 3], [1, 4], [2, 5]]
     for arguments, message in [
-        ((values, 2, 3), "takes 4 arguments"),
-        ((np.zeros((2, 3)), 2, 3, out), "on the device"),
-        ((card.zeros((2, 3), np.float32), 2, 3, out), "must hold float64"),
-        ((card.zeros((2, 6))[:, ::2], 2, 3, out), "contiguous"),
-        ((values, 2.0, 3, out), "must be one int64"),
-        ((values, values, 3, out), "must be one int64"),
+        ((values, 2, 3), "takes 8 arguments"),
+        ((np.zeros((2, 3)), None, 2, 3), "on the device"),
+        ((card.zeros((2, 3), np.float32), None, 2, 3), "must hold float64"),
+        ((card.zeros((2, 6))[:, ::2], None, 2, 3), "contiguous"),
+        ((values, None, 2.0, 3), "must be one int64"),
+        ((values, None, values, 3), "must be one int64"),
     ]:
         with pytest.raises(TypeError, match=message):
-            card.launch("transpose", 2, *arguments)
+            card.launch("gather", 2, *arguments, *plain)
     with pytest.raises(OverflowError):
-        card.launch("transpose", 2, values, 2, 2**31, out)
+        card.launch("gather", 2, values, None, 2, 2**31, *plain)
 
 
 def test_the_stand_in_refuses_to_mix_host_and_device_arrays(emulator):
@@ -46,8 +47,14 @@ def test_every_name_used_exists_in_the_real_cupy():
     names = set(re.findall(r"\b_?cupy\.([\w.]+)[()\n]", source)) - {"items", "keys"}
     names |= {f"cuda.runtime.{name}" for name in re.findall(r"[ (]runtime\.(\w+)", source)}
     assert {"RawModule", "ndarray", "cuda.nvrtc.getVersion", "cuda.runtime.getDevice"} <= names
-    names |= {"RawModule.get_function", "ndarray.get", "ndarray.flags"}
+    names |= {"RawModule.get_function", "ndarray.get", "ndarray.set", "ndarray.flags"}
+    names |= {"cuda.MemoryPool.free_bytes"}
     code = f"import cupy, operator; operator.attrgetter(*{sorted(names)})(cupy)"
+    code += "; assert issubclass(cupy.cuda.memory.OutOfMemoryError, MemoryError)"
+    code += (
+        "; error = cupy.cuda.runtime.CUDARuntimeError(2); assert isinstance(error, RuntimeError)"
+    )
+    code += "; assert error.status == 2 and 'MemoryAllocation' in str(error)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 

@@ -9,6 +9,8 @@ import hashlib
 import os
 import re
 import subprocess
+import threading
+import weakref
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -19,6 +21,9 @@ CACHE = Path(__file__).parents[2] / ".cache" / "emulator"
 SANITIZE = ["-O1", "-g", "-fsanitize=address,undefined,float-cast-overflow"]
 
 uploads, downloads, launches = [], [], []  # bytes, bytes, names
+# A capacity below the advertised size is memory that another program took after we looked.
+card = SimpleNamespace(advertised=2**30, capacity=2**40, used=0, refusals=0)
+_allocating = threading.RLock()
 
 
 class ndarray:
@@ -32,22 +37,52 @@ class ndarray:
     def __array__(self, *args, **kwargs):
         raise TypeError("Implicit conversion to a NumPy array is not allowed.")
 
+    def set(self, array):
+        assert (array.shape, array.dtype) == (self.shape, self.dtype)
+        uploads.append(array.nbytes)
+        self._memory[...] = array
+
     def get(self):
         downloads.append(self._memory.nbytes)
         return self._memory.copy()
 
 
+class OutOfMemoryError(MemoryError):
+    pass
+
+
+def _allocate(memory):
+    """Counts what is in use against ``card.capacity``."""
+    with _allocating:
+        if card.used + memory.nbytes > card.capacity:
+            card.refusals += 1
+            raise OutOfMemoryError(f"Out of memory allocating {memory.nbytes:,} bytes")
+        card.used += memory.nbytes
+    weakref.finalize(memory, _free, memory.nbytes)
+    return ndarray(memory)
+
+
+def _free(size):
+    with _allocating:
+        card.used -= size
+
+
 def asarray(array):
+    allocated = _allocate(np.array(array))
     uploads.append(array.nbytes)
-    return ndarray(np.array(array))
+    return allocated
 
 
 def empty(shape, dtype=float):
-    return ndarray(np.full(shape, 123456789, dtype))
+    return _allocate(np.full(shape, 123456789, dtype))
 
 
 def zeros(shape, dtype=float):
-    return ndarray(np.zeros(shape, dtype))
+    return _allocate(np.zeros(shape, dtype))
+
+
+def get_default_memory_pool():
+    return SimpleNamespace(free_bytes=lambda: 0)
 
 
 class RawModule:
@@ -95,7 +130,8 @@ def _by_value(argument):
 cuda = SimpleNamespace(
     runtime=SimpleNamespace(
         getDevice=lambda: 0,
-        memGetInfo=lambda: (2**30, 2**30),
+        getDeviceCount=lambda: len(os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")),
+        memGetInfo=lambda: (card.advertised, 2**30),
         getDeviceProperties=lambda device: {
             "name": b"host emulation",
             "totalGlobalMem": 2**30,

@@ -115,7 +115,7 @@ def test_maxima_are_those_of_whole_permuted_scans(kernels, field):
     values, time, event = arrays(genes=133, patients=21, missing=0.05)
     values[0], values[1] = 1, np.eye(21)[0]
     outcome, rows = risk_sets(time, event), kernels.upload(values)
-    (permutations,) = Permutations(9, 21, 0).chunks()
+    (permutations,) = Permutations(9, 21, 0).batches()
     scans = [kernels.cox_fit(rows, outcome._replace(order=outcome.order[p])) for p in permutations]
     expected = [np.nanmax(fits[field]) for fits in scans]
     np.testing.assert_allclose(kernels.cox_maxima(rows, outcome, permutations, field), expected)
@@ -180,7 +180,7 @@ def test_paired_correlations_and_their_counts(kernels, ranked):
     )
     assert n.tolist() == (~np.isnan(x + y)).sum(axis=1).tolist()
 
-    (permutations,) = Permutations(7, 13, 0).chunks()
+    (permutations,) = Permutations(7, 13, 0).batches()
     permuted = np.array(
         [scipy_r(a[p], b, ranked) for a, b in zip(x, y, strict=True) for p in permutations]
     )
@@ -193,9 +193,9 @@ def test_paired_correlations_and_their_counts(kernels, ranked):
 @pytest.mark.parametrize("ranked", [False, True])
 def test_product_hits_and_their_counts(kernels, ranked):
     x, y = awkward_rows(67, ranked, 0), awkward_rows(131, ranked, 1)
-    rows = kernels.upload_for_product(x), kernels.upload_for_product(y)
+    rows = kernels.for_product(kernels.upload(x)), kernels.for_product(kernels.upload(y))
     screen = c.Screen(ranked, 5, np.array([0.5, 0.7]) - c.TIE)
-    (permutation,) = Permutations(1, 13, 0).chunks()
+    (permutation,) = Permutations(1, 13, 0).batches()
 
     def every_r(x):
         enough = (~np.isnan(x)).astype(int) @ ~np.isnan(y.T) >= 5
@@ -223,7 +223,7 @@ def test_screening_loses_no_hit_among_outliers_ties_and_missing_values(kernels, 
     r = pd.DataFrame(np.vstack([x, y]).T).corr(method, min_periods=3).to_numpy()[:400, 400:]
     if ranked:
         x, y = (stats.rankdata(values, axis=1, nan_policy="omit") for values in (x, y))
-    rows = kernels.upload_for_product(x), kernels.upload_for_product(y)
+    rows = kernels.for_product(kernels.upload(x)), kernels.for_product(kernels.upload(y))
     hits = kernels.product_hits(*rows, c.Screen(ranked, 3, np.array([0.5 - c.TIE])))
     expected = np.argwhere(np.abs(r) >= 0.5 - c.TIE)
     assert sorted(np.transpose([hits.x, hits.y]).tolist()) == expected.tolist()
@@ -238,6 +238,6 @@ def test_float32_screening_loses_no_borderline_hit(kernels):
     y = r * x + np.sqrt(1 - r**2) * noise
     screen = c.Screen(False, 3, np.array([0.5]))
     hits = kernels.product_hits(
-        kernels.upload_for_product(x), kernels.upload_for_product(y), screen
+        kernels.for_product(kernels.upload(x)), kernels.for_product(kernels.upload(y)), screen
     )
     assert sorted(hits.x) == sorted(hits.y) == list(range(0, 600, 2))

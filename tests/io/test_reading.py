@@ -9,10 +9,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gepgpu import InputError
+from gepgpu import Cohort, InputError
 from gepgpu.io import matrix
 from gepgpu.io.table import load_table
-from gepgpu.matrix import load_matrix
 
 CLEAN = "gene\ts1\t007\tNA\nNA\t1.5\t-2\t3\n007\t4\tNA\t6.25\n1-Mar\t7\t8\t9e-3\nHLA-A\t1\t2\t3\n"
 VALUES = [[1.5, -2, 3], [4, np.nan, 6.25], [7, 8, 0.009], [1, 2, 3]]
@@ -50,13 +49,13 @@ VARIANTS = {
 def load(tmp_path, content, name="matrix.txt"):
     path = tmp_path / name
     path.write_bytes(content.encode() if isinstance(content, str) else content)
-    return load_matrix(path, "expression")
+    return Cohort(path).matrix
 
 
 def assert_clean(loaded):
     assert loaded.features.tolist() == ["NA", "007", "1-Mar", "HLA-A"]
     assert loaded.samples.tolist() == ["s1", "007", "NA"]
-    np.testing.assert_array_equal(loaded.rows(range(4)), VALUES)
+    np.testing.assert_array_equal(loaded.view.read(range(4)), VALUES)
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
@@ -69,8 +68,8 @@ def test_gzip_and_parquet(tmp_path):
     frame = pd.DataFrame(VALUES, ["NA", "007", "1-Mar", "HLA-A"], ["s1", "007", "NA"])
     for saved in frame, frame.reset_index():
         assert_clean(load(tmp_path, saved.to_parquet(), "matrix.parquet"))
-        assert_clean(load_matrix(saved, "expression"))
-    assert_clean(load_matrix(frame.astype(str), "expression"))
+        assert_clean(Cohort(saved).matrix)
+    assert_clean(Cohort(frame.astype(str)).matrix)
 
 
 @given(st.lists(st.floats(-1e90, 1e90), min_size=6, max_size=6), st.sampled_from("\t,"))
@@ -78,7 +77,7 @@ def test_every_digit_survives(tmp_path, numbers, separator):
     frame = pd.DataFrame(np.reshape(numbers, (3, 2)), ["a,b", 'c"', "d e"], ["1", "2"])
     loaded = load(tmp_path, frame.to_csv(sep=separator))
     assert loaded.features.tolist() == frame.index.tolist()
-    np.testing.assert_array_equal(loaded.rows(range(3)), frame)
+    np.testing.assert_array_equal(loaded.view.read(range(3)), frame)
 
 
 @pytest.mark.parametrize(
@@ -119,12 +118,14 @@ def test_a_truncated_file_is_refused(tmp_path, name):
 def test_a_path_that_is_no_file(tmp_path):
     for path, message in (tmp_path, "is a folder"), (tmp_path / "absent", "no such file"):
         with pytest.raises(InputError, match=message):
-            load_matrix(path, "expression")
+            Cohort(path)
 
 
 def test_the_decimal_mark_holds_across_batches(tmp_path, monkeypatch):
     monkeypatch.setattr(matrix, "BATCH_CELLS", 1)
-    assert load(tmp_path, "g\ta\nx\t1\ny\t0,5\nz\t1,234\n").rows(range(3)).ravel().tolist() == [
+    assert load(tmp_path, "g\ta\nx\t1\ny\t0,5\nz\t1,234\n").view.read(
+        range(3)
+    ).ravel().tolist() == [
         1,
         0.5,
         1.234,

@@ -1,0 +1,96 @@
+"""The tasks of ``--all-pairs``: a block of genes against the distinct loci, a panel at a time."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from cpu_fallback.contract import Counts, Hits, Indices, Screen
+from gepgpu.copy_number.correlation import correlation_p
+from gepgpu.engine.permutations import Permutations
+from gepgpu.engine.shelves import Feed
+from gepgpu.engine.site import Site
+from gepgpu.engine.task import Arrays, Cost, concatenated, summed
+from gepgpu.matrix.view import View
+
+FEWEST_GENES = 384  # in a smaller block, fetching a panel costs more than multiplying by it
+KEPT_BYTES, PASSING_BYTES = 12, 32  # for each value: exact and as a unit vector; and on the way
+HIT_BYTES = 28
+
+
+@dataclass(frozen=True)
+class Product:
+    genes: Feed[View]
+    loci: Feed[View]
+    copies: Indices
+    screen: Screen
+
+    @property
+    def samples(self) -> int:
+        return self.genes.source.shape[1]
+
+    def cost(self, products: int, hits_a_gene: float = 0) -> Cost:
+        work = products * len(self.copies) * self.samples / 200 + self.samples + 20 * hits_a_gene
+        memory = 2 * PASSING_BYTES * self.samples + 100 * hits_a_gene  # half is left for the panel
+        return Cost(memory, work, HIT_BYTES * hits_a_gene, FEWEST_GENES)
+
+    def tiles(self, site: Site, genes: range | Counts) -> Iterator[tuple[Any, Any, range]]:
+        """These genes, each panel in turn, and the panel's loci. Panels that fit are kept."""
+        x = _prepared(site, self.genes, genes)
+        for panel in site.panels(len(self.copies), PASSING_BYTES * self.samples):
+            prepare = partial(_prepared, site, self.loci, panel)
+            y = site.keep((self.loci.key, panel), KEPT_BYTES * len(panel) * self.samples, prepare)
+            yield x, prepare() if y is None else y, panel
+
+
+def _prepared(site: Site, feed: Feed[View], rows: range | Counts) -> Any:
+    return site.kernels.for_product(site.rows(feed, rows))
+
+
+@dataclass(frozen=True)
+class ListHits:
+    """Gives the fields of Hits, by gene and then by locus, and their p."""
+
+    product: Product
+
+    def __call__(self, site: Site, block: range) -> Arrays:
+        found = []
+        for x, y, panel in self.product.tiles(site, block):
+            hits = site.kernels.product_hits(x, y, self.product.screen)
+            found.append(Hits(hits.x + block.start, hits.y + panel.start, hits.r, hits.n))
+        genes, loci, r, n = concatenated(found)
+        order = np.argsort(genes.astype(np.int64) * len(self.product.copies) + loci)
+        return genes[order], loci[order], r[order], n[order], correlation_p(r, n)[order]
+
+    def merge(self, parts: Sequence[Arrays]) -> Arrays:
+        return concatenated(parts)
+
+
+@dataclass(frozen=True)
+class CountHits:
+    """Counts the hits at each threshold, over the permutations or else as observed.
+
+    Attributes:
+        genes: the items are these genes, or else all.
+    """
+
+    product: Product
+    permutations: Permutations | None
+    genes: Counts | None = None
+
+    def __call__(self, site: Site, block: range) -> tuple[Counts]:
+        screen, identity = self.product.screen, np.arange(self.product.samples, dtype=np.int32)
+        genes = block if self.genes is None else self.genes[block.start : block.stop]
+        counts = np.zeros(len(screen.thresholds), np.int64)
+        for x, y, panel in self.product.tiles(site, genes):
+            copies = self.product.copies[panel.start : panel.stop]
+            for batch in (
+                self.permutations.batches(most=8) if self.permutations else [identity[None]]
+            ):
+                counts += site.kernels.product_counts(x, y, screen, batch, copies)
+        return (counts,)
+
+    def merge(self, parts: Sequence[tuple[Counts]]) -> tuple[Counts]:
+        return summed(parts)

@@ -1,0 +1,186 @@
+"""Where blocks are computed: one process's back end, its memory, and what it keeps in it."""
+
+import logging
+from collections.abc import Callable, Hashable, Iterator
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from pathlib import Path
+from threading import Lock, Semaphore
+from typing import Any, TypeVar
+
+import numpy as np
+
+from cpu_fallback.contract import Adjustment, Counts
+from gepgpu.engine.kernels import Kernels
+from gepgpu.engine.shelves import Access, DiskShelf, Feed, MemoryShelf, Shelf
+from gepgpu.engine.task import LANES, Cost, Merger, T, Task
+from gepgpu.errors import BackendError, InputError
+
+K = TypeVar("K")
+
+BAND_BYTES = 2**23  # in which a shelf is filled
+PANEL_BYTES = 2**27  # on the CPU, a larger panel is no faster
+MAX_HALVINGS, RECOVERY_BLOCKS = 12, 64
+
+log = logging.getLogger("gepgpu")
+
+
+class Site:
+    """Half of ``memory`` goes to the threads' blocks, and a quarter to what is kept between them.
+
+    On a device, what is kept may take half of the free memory instead.
+
+    Args:
+        folder: for shelves on disk.
+    """
+
+    def __init__(self, kernels: Kernels, threads: int, memory: int, folder: Path) -> None:
+        self._kernels, self._threads, self._folder = kernels, threads, folder
+        self._budget = memory / (2 * threads)
+        # A worker of someone else's cluster may have more threads than a device was planned for.
+        self._block_bytes = kernels.block_bytes * min(kernels.max_threads / threads, 1)
+        free = kernels.free_bytes()
+        self._on_device = free is not None
+        self._room = memory / 4 if free is None else free / 2
+        self._kept: dict[Hashable, _Kept] = {}
+        self._on_disk: dict[str | None, DiskShelf] = {}
+        self._halvings = self._streak = 0
+        self._stopped = self._ran_out = False
+        self._lock, self._queue, self._places = Lock(), Lock(), Semaphore(threads)
+
+    @property
+    def kernels(self) -> Kernels:
+        """Ask anew for each call: this is where a task learns that its run has ended."""
+        self._check_running()
+        return self._kernels
+
+    def stop(self) -> None:
+        with self._lock:
+            self._stopped, self._room, self._kept, self._on_disk = True, 0, {}, {}
+
+    def compute(self, task: Task[T], span: range, cost: Cost) -> T:
+        """Run a span, a block at a time. Where memory runs out, halve the block and go on."""
+        merger, start = Merger(task), span.start
+        while start < span.stop:
+            self._check_running()
+            halvings = self._halvings
+            size = max(min(self.block_size(cost), len(span)) >> halvings, 1)
+            block = range(start, min(start + size, span.stop))
+            last_resort = size == 1 and halvings >= MAX_HALVINGS
+            try:
+                with self._turn(alone=last_resort):
+                    merger.add(task(self, block))
+                start = block.stop
+                self._recover()
+                continue
+            except MemoryError as error:
+                if last_resort:
+                    fix = "Free the card, or use --backend cpu" if self._on_device else "Free some"
+                    raise BackendError(
+                        f"Memory ran out even for a single row ({error}). {fix}."
+                    ) from None
+            self._halve(halvings)  # out here, where the traceback no longer holds the block
+        return merger.total()
+
+    def block_size(self, cost: Cost) -> int:
+        size = min(max(self._block_bytes // cost.memory, cost.fewest), self._fitting(cost.memory))
+        return int(size if size < LANES else size - size % LANES)
+
+    def panels(self, items: int, memory: float) -> list[range]:
+        """Cut up what a block needs besides itself, given the bytes that an item of that takes."""
+        largest = self._block_bytes if self._on_device else PANEL_BYTES
+        size = max(min(int(largest / memory), self._fitting(memory), items) >> self._halvings, 1)
+        return [range(start, min(start + size, items)) for start in range(0, items, size)]
+
+    def rows(
+        self, feed: Feed[Any], which: range | Counts, adjustment: Adjustment | None = None
+    ) -> Any:
+        """Rows of a feed, where the kernels run."""
+        shelf = self._shelf(feed)
+        if shelf is None:
+            return self.kernels.upload(feed.source.read(which), adjustment)
+        self._check_running()
+        rows = np.arange(which.start, which.stop) if isinstance(which, range) else which
+        return shelf.rows(rows.astype(np.int64, copy=False), adjustment)
+
+    def keep(self, key: Hashable, size: float, make: Callable[[], K]) -> K | None:
+        """What ``make`` gives, made once a run. None if there is no room for ``size`` bytes."""
+        with self._lock:
+            if (
+                key not in self._kept
+                and sum(k.size for k in self._kept.values()) + size > self._room
+            ):
+                return None
+            kept = self._kept.setdefault(key, _Kept(size))
+        with kept.lock:
+            if kept.value is None and not kept.failed:
+                try:
+                    kept.value = make()
+                except MemoryError:
+                    kept.failed = True
+        value: K | None = kept.value
+        return value
+
+    def _shelf(self, feed: Feed[Any]) -> Shelf | None:
+        source, band = feed.source, min(BAND_BYTES, self._budget / 4)
+        slow = feed.access is Access.OFTEN and not source.at_hand
+        if slow or (self._on_device and feed.access is not Access.ONCE):
+            size = 8 * source.shape[0] * source.shape[1]
+            if shelf := self.keep(feed.key, size, lambda: MemoryShelf(self._kernels, source, band)):
+                return shelf
+        if not slow:
+            return None
+        with self._lock:
+            if feed.key not in self._on_disk:
+                self._on_disk[feed.key] = DiskShelf(self._kernels, source, band, self._folder)
+            return self._on_disk[feed.key]
+
+    def _fitting(self, memory: float) -> int:
+        if memory > self._budget:
+            needed = 2 * self._threads * memory
+            raise InputError(
+                f"--memory-limit is too small: this job needs {needed / 1e6:.3g}MB on "
+                f"{self._threads} threads. Raise it, or lower --threads."
+            )
+        return int(self._budget / memory)
+
+    @contextmanager
+    def _turn(self, *, alone: bool) -> Iterator[None]:
+        """Before memory is said to be too small for a row, the other threads must let go of it."""
+        places = self._threads if alone else 1
+        with self._queue:
+            for _ in range(places):
+                self._places.acquire()
+        try:
+            yield
+        finally:
+            self._places.release(places)
+
+    def _recover(self) -> None:
+        """Try larger blocks again now and then: whatever took the memory may have gone."""
+        with self._lock:
+            self._streak += 1
+            if self._halvings and self._streak >= RECOVERY_BLOCKS:
+                self._halvings, self._streak = self._halvings - 1, 0
+
+    def _halve(self, halvings: int) -> None:
+        with self._lock:
+            if halvings < self._halvings:
+                return  # another thread ran out at the same time
+            if not self._ran_out:
+                log.info("Memory ran out, so the blocks are made smaller.")
+            if halvings and self._kept:  # smaller blocks were not enough
+                self._room = sum(kept.size for kept in self._kept.values()) / 2
+            self._halvings, self._streak, self._ran_out, self._kept = halvings + 1, 0, True, {}
+            if self._halvings >= MAX_HALVINGS:
+                self._room = 0
+
+    def _check_running(self) -> None:
+        if self._stopped:
+            raise CancelledError
+
+
+class _Kept:
+    def __init__(self, size: float) -> None:
+        self.size, self.lock, self.failed = size, Lock(), False
+        self.value: Any = None

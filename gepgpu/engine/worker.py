@@ -1,0 +1,96 @@
+"""What a Dask worker does for a run. It picks its own back end, and reads its own rows."""
+
+import pickle
+from pathlib import Path
+from threading import Lock, Timer
+from typing import Any
+
+from distributed import get_worker
+from threadpoolctl import threadpool_limits
+
+from gepgpu.engine.backend import choose_backend
+from gepgpu.engine.identity import software
+from gepgpu.engine.resources import available_memory
+from gepgpu.engine.site import Site
+from gepgpu.engine.task import Arrays, Cost, Task
+from gepgpu.errors import ClusterError
+
+IDLE_SECONDS = 300  # then the client is taken for dead, and the run's memory is freed
+
+_lock = Lock()
+_runs: dict[tuple[str, str], "_Run"] = {}  # by the run's id and the worker's address
+
+
+class _Run:
+    def __init__(self, worker: Any, backend: str, memory: int | None) -> None:
+        kernels, reason = choose_backend(backend)
+        self.backend = kernels.name, reason
+        memory = memory or (worker.memory_manager.memory_limit or available_memory()) // 2
+        self.site = Site(kernels, worker.state.nthreads, memory, Path(worker.local_directory))
+        self.blas = threadpool_limits(1, "blas")
+        self.job: tuple[int, Task[Any], Cost] | None = None
+        self.busy = 0
+        self.timer: Timer | None = None
+
+
+def greet(expected: str, backend: str) -> tuple[str, str, int]:
+    """The back end's name, the reason for it, and its appetite.
+
+    Every release must keep this function and its first argument, so that a mismatch is named.
+    """
+    if expected != software():
+        raise ClusterError(
+            f"A worker has {software()}, and this process has {expected}. "
+            "Install the same versions on both, and restart the workers."
+        )
+    kernels, reason = choose_backend(backend)
+    return kernels.name, reason, kernels.block_work
+
+
+def compute(
+    expected: str,
+    backend: str,
+    memory: int | None,
+    run_id: str,
+    job: int,
+    payload: bytes | None,
+    span: range,
+) -> tuple[str, tuple[str, str], Arrays | None]:
+    """This worker's address and back end, and the result: None if it needs the ``payload``."""
+    worker = get_worker()
+    key = run_id, worker.address
+    with _lock:
+        if key not in _runs:
+            greet(expected, backend)  # it may have joined since the run began
+            _runs[key] = _Run(worker, backend, memory)
+        run = _runs[key]
+        run.busy += 1
+        if run.timer:
+            run.timer.cancel()
+    try:
+        with _lock:
+            if payload is not None and (run.job is None or run.job[0] != job):
+                task, cost = pickle.loads(payload)
+                run.job = job, task, cost
+            known = run.job
+        if known is None or known[0] != job:
+            return worker.address, run.backend, None
+        return worker.address, run.backend, run.site.compute(known[1], span, known[2])
+    finally:
+        with _lock:
+            run.busy -= 1
+            if not run.busy and key in _runs:
+                run.timer = Timer(IDLE_SECONDS, release, [run_id, worker.address])
+                run.timer.daemon = True
+                run.timer.start()
+
+
+def release(run_id: str, address: str | None = None) -> None:
+    """Stop a run's spans in this process, and free what it kept."""
+    with _lock:
+        for key in [key for key in _runs if key[0] == run_id and address in (None, key[1])]:
+            run = _runs.pop(key)
+            run.site.stop()
+            run.blas.restore_original_limits()
+            if run.timer:
+                run.timer.cancel()

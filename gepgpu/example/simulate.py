@@ -1,0 +1,125 @@
+"""Writes a simulated cohort of any size, with the truth that was planted in it."""
+
+import json
+import shutil
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gepgpu.engine.progress import progress
+from gepgpu.errors import InputError, StorageError, check_choice, check_count
+from gepgpu.example.planted import BUILD, Planted
+from gepgpu.io.folders import claiming
+from gepgpu.io.output import check_folder, publishing, write_tsv
+from gepgpu.io.source import File
+from gepgpu.io.tiles import Block, Incoming, Room
+from gepgpu.matrix.save import save_matrix
+from gepgpu.version import __version__
+
+BYTES_A_VALUE = {"zarr": 4, "tsv": 8}
+MOST_ROWS, MOST_SAMPLES = 10**8, 10**7
+TABLES = ("clinical.tsv", "genes.tsv", "loci.tsv", "segments.seg")
+TRUTH = ("truth_genes.tsv", "truth_samples.tsv", "truth_events.tsv")
+
+
+def simulate(
+    *,
+    out: File,
+    genes: int = 5000,
+    samples: int = 300,
+    loci: int | None = None,
+    prognostic: int | None = None,
+    differential: int | None = None,
+    format: str = "zarr",
+    seed: int = 0,
+) -> dict[str, Path]:
+    """Write expression, copy number and a clinical table, a few rows at a time.
+
+    Args:
+        loci: copy-number probes. By default 2,000, or as many as genes if that is fewer.
+        prognostic: genes that follow a hidden risk. By default 20, or a tenth if that is fewer.
+        differential: genes that differ between two classes. By default 50, or a tenth.
+        format: of the two matrices: "zarr" or "tsv".
+
+    Returns:
+        The path of each file, by its name without the suffix.
+    """
+    check_count("--genes", genes, 1, MOST_ROWS)
+    check_count("--samples", samples, 3, MOST_SAMPLES)
+    loci = min(genes, 2000) if loci is None else loci
+    prognostic = min(genes // 10, 20) if prognostic is None else prognostic
+    differential = min(genes // 10, 50) if differential is None else differential
+    check_count("--loci", loci, 1, MOST_ROWS)
+    for flag, value in (
+        ("--prognostic", prognostic),
+        ("--differential", differential),
+        ("--seed", seed),
+    ):
+        check_count(flag, value, 0)
+    check_choice("--format", format, BYTES_A_VALUE)
+    if prognostic + differential > genes:
+        raise InputError(
+            f"--prognostic and --differential add up to more than the {genes:,} genes."
+        )
+    sizes = {"genes": genes, "samples": samples, "loci": loci, "prognostic": prognostic}
+    sizes = {k: int(v) for k, v in (sizes | {"differential": differential, "seed": seed}).items()}
+    about = {"simulated": True, "version": __version__, "genome": BUILD, **sizes}
+    names = [f"expression.{format}", f"copy_number.{format}", *TABLES, *TRUTH, "simulation.json"]
+
+    with claiming(out) as folder:
+        check_folder(out, names)
+        needed, free = (
+            (genes + loci) * samples * BYTES_A_VALUE[format],
+            shutil.disk_usage(folder).free,
+        )
+        if needed > free:
+            raise StorageError(
+                f"That cohort needs {needed / 1e9:,.1f} GB, and {out} has {free / 1e9:,.1f} GB "
+                "free. Lower --genes or --samples, or choose another --out."
+            )
+        planted = Planted.draw(**sizes)
+        with publishing(out) as staging:
+            columns = planted.samples.index
+            _write(staging / names[0], planted.expression(), planted.genes.index, columns, about)
+            _write(staging / names[1], planted.copy_number(), planted.loci.index, columns, about)
+            for name, table in zip((*TABLES, *TRUTH), _tables(planted), strict=True):
+                write_tsv(table, staging / name)
+            (staging / names[-1]).write_text(json.dumps(about, indent=2) + "\n", encoding="utf-8")
+    return {Path(name).stem: Path(out, name) for name in names}
+
+
+def _tables(planted: Planted) -> Iterator[pd.DataFrame]:
+    place, segments = ["chromosome", "start", "end"], planted.segments()
+    yield planted.samples[["time", "event", "class"]]
+    yield planted.genes[place]
+    yield planted.loci[place]
+    yield segments[[*place, "seg.mean"]]
+    effects = planted.genes[["risk_loading", "class_shift", "dosage_slope"]]
+    yield effects.assign(region=planted.arms.index[planted.genes.arm])
+    yield planted.samples[["risk", "hyperdiploid"]]
+    yield segments[["region", "call"]]
+
+
+def _write(
+    path: Path, bands: Iterator[Block], rows: pd.Index, columns: pd.Index, about: Mapping[str, Any]
+) -> None:
+    def counted() -> Iterator[Block]:
+        with progress(f"Simulating {path.name}", len(rows)) as advance:
+            for band in bands:
+                yield band
+                advance(len(band))
+
+    if path.suffix == ".zarr":
+        incoming = Incoming(counted(), "rows", rows.tolist(), columns.tolist(), "feature")
+        save_matrix(incoming, path, path.name, about, Room(0))
+        return
+    with path.open("w", encoding="utf-8", newline="\n") as file:
+        file.write("\t".join([str(rows.name), *columns]) + "\n")
+        ids = iter(rows)
+        for band in counted():
+            for row in band:
+                file.write(f"{next(ids)}\t")
+                np.savetxt(file, row[None], "%.4f", "\t")

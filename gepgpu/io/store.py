@@ -1,0 +1,222 @@
+"""gepgpu's Zarr store: a matrix in chunks of whole rows, its ids, and a checksum for each row.
+
+docs/scale.md gives the format. Zarr reads an absent chunk as its fill value, so it is the
+checksums that make a missing chunk an error.
+"""
+
+import json
+import math
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from gepgpu.errors import GepgpuError, InputError, StorageError
+from gepgpu.io.source import File, Url, filesystem, suffixes, without_secrets
+from gepgpu.io.tiles import Block, regrouped
+
+FORMAT_VERSION = 1
+CHUNK_BYTES = 2**22
+IDS_A_CHUNK = 2**17
+_UNBOUNDED = 2**40  # rows, until the last has been written
+
+Checksums = NDArray[np.uint64]
+
+
+@dataclass(frozen=True)
+class Extent:
+    """What one pass over the values found."""
+
+    low: float = math.inf
+    high: float = -math.inf
+    complete: bool = True
+
+
+@dataclass(frozen=True)
+class Store:
+    """An open store.
+
+    Attributes:
+        values: a Zarr array, (features, samples).
+        corner: what the original file called its row ids.
+        origin: what it was made from, and how.
+    """
+
+    values: Any
+    checksums: Checksums
+    features: list[str]
+    samples: list[str]
+    corner: str | None
+    extent: Extent
+    origin: Mapping[str, Any]
+
+    @property
+    def digest(self) -> str:
+        return content_digest(self.features, self.samples, self.checksums, self.corner, self.extent)
+
+
+def is_store(path: File) -> bool:
+    marks = ("zarr.json", ".zgroup", ".zarray")
+    return suffixes(path)[-1:] == [".zarr"] or any(os.path.exists(Path(path, m)) for m in marks)  # noqa: PTH110
+
+
+def row_checksums(band: Block) -> Checksums:
+    little = np.ascontiguousarray(band, band.dtype.newbyteorder("<"))
+    return np.fromiter(map(xxhash.xxh3_64_intdigest, little), np.uint64, len(band))
+
+
+def content_digest(
+    features: list[str],
+    samples: list[str],
+    checksums: Checksums,
+    corner: str | None,
+    extent: Extent,
+) -> str:
+    described = [features, samples, corner, float(extent.low).hex(), float(extent.high).hex()]
+    digest = xxhash.xxh3_128(json.dumps([*described, extent.complete]).encode())
+    digest.update(checksums.astype("<u8").tobytes())
+    return f"xxh3:{digest.hexdigest()}"
+
+
+def write_values(folder: File, bands: Iterable[Block]) -> tuple[Any, Checksums]:
+    """Write rows, however many come, as a Zarr array. There must be some."""
+    import zarr
+
+    def create(shape: tuple[int, ...]) -> Any:
+        return zarr.create_array(
+            os.fspath(folder),
+            shape=shape,
+            chunks=first.shape,
+            dtype=first.dtype,
+            fill_value=np.nan,
+            compressors=[zarr.codecs.Crc32cCodec()],  # so that other readers notice damage too
+            dimension_names=["feature", "sample"],
+            config={"write_empty_chunks": True},
+        )
+
+    array, checksums, rows = None, [], 0
+    for chunk in regrouped(bands, CHUNK_BYTES):
+        if array is None:
+            first = chunk
+            array = create((_UNBOUNDED, chunk.shape[1]))
+        array[rows : rows + len(chunk)] = chunk
+        checksums.append(row_checksums(chunk))
+        rows += len(chunk)
+    # Zarr's own resize would list every chunk of the larger shape.
+    system, inner = filesystem(folder)
+    system.rm_file(f"{inner}/zarr.json")
+    return create((rows, first.shape[1])), np.concatenate(checksums)
+
+
+def begin_store(folder: File) -> None:
+    """Mark a folder as an unfinished store of ours. Its values go in the subfolder ``values``."""
+    import zarr
+
+    zarr.create_group(os.fspath(folder), attributes={"gepgpu": {"format_version": FORMAT_VERSION}})
+
+
+def finish_store(folder: File, store: Store) -> None:
+    import zarr
+
+    group = zarr.open_group(os.fspath(folder), mode="r+")
+    for name, axis, dtype, content in (
+        ("features", "feature", str, np.array(store.features, object)),
+        ("samples", "sample", str, np.array(store.samples, object)),
+        ("checksums", "feature", "uint64", store.checksums),
+    ):
+        group.create_array(
+            name,
+            shape=content.shape,
+            chunks=(min(len(content), IDS_A_CHUNK),),
+            dtype=dtype,
+            dimension_names=[axis],
+            config={"write_empty_chunks": True},
+        )[:] = content
+    low, high = (x if math.isfinite(x) else None for x in (store.extent.low, store.extent.high))
+    group.attrs["gepgpu"] = {
+        "format_version": FORMAT_VERSION,
+        "digest": store.digest,  # last of all, it says that the store is whole
+        "corner": store.corner,
+        "low": low,
+        "high": high,
+        "complete": store.extent.complete,
+        "origin": dict(store.origin),
+    }
+
+
+def written_by_us(system: Any, folder: str) -> bool:
+    """Whether a folder of an fsspec file system is a store, finished or not, with nothing added."""
+    names = {name.rstrip("/").rpartition("/")[2] for name in system.ls(folder, detail=False)}
+    if "zarr.json" not in names or not names <= {
+        "zarr.json",
+        "values",
+        "features",
+        "samples",
+        "checksums",
+    }:
+        return False
+    try:
+        return "gepgpu" in json.loads(system.cat_file(f"{folder}/zarr.json"))["attributes"]
+    except (ValueError, KeyError, TypeError):
+        return False
+
+
+def open_group(path: File) -> Any:
+    import zarr
+
+    if isinstance(path, Url):
+        filesystem(path)  # names a missing package
+    with reading_store(str(path)):
+        try:
+            return zarr.open(path.url if isinstance(path, Url) else Path(path).resolve(), mode="r")
+        except FileNotFoundError:
+            raise InputError(f"{path}: no such store. Check the path.") from None
+
+
+def read_store(group: Any, name: str) -> Store:
+    about = group.attrs.get("gepgpu")
+    if not isinstance(about, Mapping):
+        raise InputError(
+            f"{name} was not written by gepgpu convert, so its ids are unknown. In Python, give "
+            "its array to gepgpu.Cohort or gepgpu.convert with features= and samples=."
+        )
+    if about.get("format_version") != FORMAT_VERSION:
+        raise InputError(
+            f"{name} is in format {about.get('format_version')}, and this gepgpu reads format "
+            f"{FORMAT_VERSION}. Upgrade gepgpu."
+        )
+    if "digest" not in about:
+        raise StorageError(f"{name} is unfinished. Run its gepgpu convert again.")
+    with reading_store(name):
+        low, high = about["low"], about["high"]
+        store = Store(
+            group["values"],
+            np.asarray(group["checksums"][:]),
+            group["features"][:].tolist(),
+            group["samples"][:].tolist(),
+            about["corner"],
+            Extent(complete=False) if low is None else Extent(low, high, about["complete"]),
+            about["origin"],
+        )
+        shape = len(store.features), len(store.samples)
+        if store.digest != about["digest"] or store.values.shape != shape:
+            raise ValueError("its ids, shape or checksums are not those written")
+    return store
+
+
+@contextmanager
+def reading_store(name: str, fix: str = "Restore it, or convert it again.") -> Iterator[None]:
+    """Codecs and remote file systems each raise errors of their own."""
+    try:
+        yield
+    except (GepgpuError, MemoryError):
+        raise
+    except Exception as error:
+        cause = without_secrets(" ".join(str(error).split()))[:300] or type(error).__name__
+        raise StorageError(f"{name} is damaged or cannot be read ({cause}). {fix}") from None

@@ -1,0 +1,136 @@
+"""A Matrix from whatever a user brings: a DataFrame, a file, a store, or an array with its ids."""
+
+import os
+from collections.abc import Iterable
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+import xxhash
+
+from gepgpu.errors import InputError
+from gepgpu.io.matrix import open_matrix
+from gepgpu.io.names import as_ids, names_ids
+from gepgpu.io.numbers import NumberReader
+from gepgpu.io.source import Source, file_source, located, without_secrets
+from gepgpu.io.store import Store, is_store, open_group, read_store
+from gepgpu.io.tiles import Block, Incoming, Room
+from gepgpu.matrix.lazy import lazy_values
+from gepgpu.matrix.matrix import Matrix
+from gepgpu.matrix.passes import pieces
+from gepgpu.matrix.survey import Survey, empty
+from gepgpu.matrix.values import Chunked, Held, collect
+from gepgpu.matrix.view import View
+
+# A DataFrame, a path or URL, an open gepgpu store, or a NumPy, Zarr or Dask array.
+MatrixLike: TypeAlias = Any
+Ids: TypeAlias = Iterable[object] | None
+
+
+def load_matrix(
+    data: MatrixLike, role: str, room: Room, features: Ids = None, samples: Ids = None
+) -> Matrix:
+    """A C-ordered float DataFrame is used in place. A store or a lazy array is not read."""
+    if is_array(data):
+        return _from_array(data, f"the {role} array", features, samples)
+    if features is not None or samples is not None:
+        raise InputError("features= and samples= are for an array. A table has ids of its own.")
+    if isinstance(data, pd.DataFrame):
+        return from_frame(data, f"the {role} table")
+    if hasattr(data, "store_path"):
+        name = without_secrets(str(data.store_path))
+        return from_store(read_store(data, name), name)
+    if not isinstance(data, str | os.PathLike):
+        raise TypeError(
+            f"The {role} must be a DataFrame, a path, a URL, or a NumPy, Zarr or Dask array, "
+            f"not {type(data).__name__}"
+        )
+    if is_store(path := located(data)):
+        return from_store(read_store(open_group(path), str(path)), str(path))
+    source = file_source(path)
+    with open_matrix(path, room) as incoming:
+        return from_incoming(incoming, source, source.hash, room)
+
+
+def is_array(data: MatrixLike) -> bool:
+    return type(data).__name__ in ("Array", "ndarray", "memmap")
+
+
+def from_store(store: Store, name: str) -> Matrix:
+    source = Source(name, store.digest)
+    view = View(Chunked(store.values, source.hash, store.checksums, name))
+    features = as_ids(store.features).rename(store.corner)
+    return Matrix(view, features, as_ids(store.samples), source, store.extent)
+
+
+def from_incoming(incoming: Incoming, source: Source, digest: str, room: Room) -> Matrix:
+    """Held if it fits, and else copied to a temporary store."""
+    survey = Survey(source.name, incoming.rows, incoming.columns)
+    values = collect(survey.watch(incoming.bands(room)), room, digest)
+    features = as_ids(incoming.rows).rename(incoming.corner)
+    return Matrix(View(values), features, as_ids(incoming.columns), source, survey.extent)
+
+
+def from_frame(frame: pd.DataFrame, name: str) -> Matrix:
+    unlabelled = isinstance(frame.index, pd.RangeIndex) and not frame.empty
+    if unlabelled and (isinstance(frame.iat[0, 0], str) or names_ids(frame.columns[0])):
+        frame = frame.iloc[:, 1:].set_axis(pd.Index(frame.iloc[:, 0]))
+    if frame.empty:
+        raise empty(name)
+    features = as_ids(frame.index).rename(frame.index.name)
+    return _held(_numbers(frame, name), name, features, as_ids(frame.columns))
+
+
+def _from_array(array: Any, name: str, features: Ids, samples: Ids) -> Matrix:
+    if features is None or samples is None:
+        raise InputError(
+            f"{name} has no ids, and samples are never joined by position. Give them: "
+            "gepgpu.Cohort(array, clinical, features=[...], samples=[...])."
+        )
+    rows, columns = _ids(features), _ids(samples)
+    if array.dtype.kind not in "fiub":
+        raise InputError(f"{name} holds {array.dtype}. It must hold numbers.")
+    shape = len(rows), len(columns)
+    if array.shape not in (shape, shape[::-1]):
+        raise InputError(
+            f"{name} has the shape {array.shape}, and there are {shape[0]:,} features and "
+            f"{shape[1]:,} samples. Give an id for each row and each column."
+        )
+    if not all(shape):
+        raise empty(name)
+    if isinstance(array, np.ndarray):
+        values = array if array.dtype in (np.float32, np.float64) else array.astype(np.float64)
+        return _held(values if array.shape == shape else values.T, name, rows, columns)
+    lazy = lazy_values(array, name)
+    view = View(lazy if array.shape == shape else lazy.transposed())
+    return Matrix(view, rows, columns, Source(name, ""))
+
+
+def _ids(labels: Any) -> pd.Index:
+    listed = np.asarray(labels[:]).tolist() if is_array(labels) else labels
+    return as_ids([x.decode() if isinstance(x, bytes) else x for x in listed])
+
+
+def _held(array: Block, name: str, features: pd.Index, samples: pd.Index) -> Matrix:
+    values, survey = Held(array, None), Survey(name, features, samples)
+    digest = xxhash.xxh3_128("\t".join([*features.tolist(), *samples.tolist()]).encode())
+    for block in map(values.read, pieces(range(len(features)), len(samples))):
+        digest.update(block.data)
+        survey.add(block)
+    values.digest = f"xxh3:{digest.hexdigest()}"
+    return Matrix(View(values), features, samples, Source(name, values.digest), survey.extent)
+
+
+def _numbers(frame: pd.DataFrame, name: str) -> Block:
+    kinds = set(frame.dtypes)
+    if kinds in ({np.dtype(np.float32)}, {np.dtype(np.float64)}):
+        return np.asarray(frame.to_numpy())
+    if all(map(pd.api.types.is_numeric_dtype, kinds)):
+        return np.asarray(frame.to_numpy(np.float64, na_value=np.nan))
+
+    def place(index: int) -> str:
+        row, column = divmod(index, frame.shape[1])
+        return f"{name}, row {frame.index[row]!r}, column {frame.columns[column]!r}"
+
+    cells = as_ids(frame.to_numpy(object).ravel()).tolist()
+    return NumberReader().read(cells, place).reshape(frame.shape)

@@ -1,0 +1,91 @@
+"""A matrix of features by samples: a view of its values, with their ids."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gepgpu.engine.engine import Engine
+from gepgpu.io.source import Source
+from gepgpu.io.store import Extent, content_digest
+from gepgpu.io.tiles import Room
+from gepgpu.matrix.lazy import ZarrValues
+from gepgpu.matrix.passes import by_row
+from gepgpu.matrix.survey import LARGEST, Survey, survey_rows
+from gepgpu.matrix.view import View
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """Selecting samples and transforming copy nothing. Rows can be read once it is ``ready``.
+
+    Attributes:
+        stored_samples: the id of each column of the values, of which ``samples`` are some.
+        extent: of the stored values, or None while they have not been read.
+    """
+
+    view: View
+    features: pd.Index
+    stored_samples: pd.Index
+    source: Source
+    extent: Extent | None = None
+
+    @property
+    def samples(self) -> pd.Index:
+        columns = self.view.columns
+        return self.stored_samples if columns is None else self.stored_samples[columns]
+
+    @property
+    def known_extent(self) -> Extent:
+        assert self.extent is not None, "the matrix is not ready"
+        return self.extent
+
+    @property
+    def complete(self) -> bool:
+        """True only if no value is missing."""
+        return self.known_extent.complete and self.view.missing_below is None
+
+    def viewed(self, **changes: Any) -> "Matrix":
+        return replace(self, view=replace(self.view, **changes))
+
+    def select(self, samples: pd.Index) -> "Matrix":
+        """Keep these samples, in this order."""
+        if samples.equals(self.samples):
+            return self
+        at, view = self.samples.get_indexer(samples), self.view
+        columns = at if view.columns is None else view.columns[at]
+        return self.viewed(columns=columns, totals=None if view.totals is None else view.totals[at])
+
+    def transposed(self) -> "Matrix":
+        view = View(self.view.values.transposed())
+        return replace(self, view=view, features=self.stored_samples, stored_samples=self.features)
+
+    def ready(self, engine: Engine) -> "Matrix":
+        """With values whose rows the engine's threads or workers can read, checked and hashed."""
+        values = self.view.values.settled(room_of(engine), engine.threads)
+        if self.extent is not None:
+            return self.viewed(values=values)
+        features, samples = self.features.tolist(), self.stored_samples.tolist()
+        measure = partial(survey_rows, dtype=values.dtype)
+        low, high, whole, checksums = by_row(engine, View(values), measure, "Checking the values")
+        for row in np.flatnonzero(np.fmax(-low, high) > LARGEST)[:1].tolist():
+            Survey(self.source.name, features[row:], samples).add(values.read(range(row, row + 1)))
+        extent = Extent(
+            float(np.fmin.reduce(low, initial=np.inf)),
+            float(np.fmax.reduce(high, initial=-np.inf)),
+            bool(whole.all()),
+        )
+        digest = content_digest(features, samples, checksums, None, extent)
+        if isinstance(values, ZarrValues):
+            values = values.surveyed(digest, checksums)
+        else:
+            values.digest = digest  # a copy that only this run has
+        source = replace(self.source, hash=digest)
+        return replace(self.viewed(values=values), source=source, extent=extent)
+
+
+def room_of(engine: Engine) -> Room:
+    """For a matrix that a run reads or rearranges. Workers cannot read one that is held here."""
+    return Room(engine.memory, engine.scratch, may_hold=not engine.distributed)

@@ -1,0 +1,61 @@
+"""The one pass that every matrix gets: its extent, and no value that is no measurement."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from cpu_fallback.contract import Floats
+from gepgpu.errors import InputError
+from gepgpu.io.store import Extent, row_checksums
+from gepgpu.io.tiles import Block
+from gepgpu.matrix.passes import pieces
+
+LARGEST = 1e100  # squares of anything larger could overflow
+
+
+class Survey:
+    """Of rows as they pass.
+
+    Args:
+        features, samples: for a message. They need only reach as far as the rows seen.
+    """
+
+    def __init__(self, name: str, features: Sequence[str], samples: Sequence[str]) -> None:
+        self._name, self._features, self._samples = name, features, samples
+        self.extent, self.rows = Extent(), 0
+
+    def add(self, block: Block) -> None:
+        low, high, complete = self.extent.low, self.extent.high, self.extent.complete
+        least, most = block.min(), block.max()
+        if np.isnan(least):
+            least, most, complete = np.fmin.reduce(block, None), np.fmax.reduce(block, None), False
+        self.extent = Extent(min(low, float(least)), max(high, float(most)), complete)
+        if max(-self.extent.low, self.extent.high) > LARGEST:
+            row, column = np.argwhere(np.abs(block, dtype=np.float64) > LARGEST)[0]
+            raise InputError(
+                f"{self._name}, row {self._features[self.rows + row]!r}, column "
+                f"{self._samples[column]!r}: {block[row, column]} is no measurement. Write NA in "
+                "its place. For expression, you can instead give the unlogged values and "
+                "--transform."
+            )
+        self.rows += len(block)
+
+    def watch(self, bands: Iterable[Block]) -> Iterator[Block]:
+        for band in bands:
+            for rows in pieces(range(len(band)), band.shape[1]):
+                self.add(band[rows.start : rows.stop])
+            if len(band):
+                yield band
+        if not self.rows:
+            raise empty(self._name)
+
+
+def empty(name: str) -> InputError:
+    return InputError(f"{name} is empty. It needs a row a feature and a column a sample.")
+
+
+def survey_rows(block: Floats, dtype: Any) -> tuple[Any, ...]:
+    """Each row's lowest and highest value, whether it has them all, and its checksum."""
+    low, high = np.fmin.reduce(block, axis=1), np.fmax.reduce(block, axis=1)
+    return low, high, ~np.isnan(block).any(axis=1), row_checksums(block.astype(dtype, copy=False))

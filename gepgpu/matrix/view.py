@@ -1,0 +1,70 @@
+"""Some rows and samples of stored values, on a scale. It copies nothing until rows are read."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from cpu_fallback.contract import Counts, Floats
+from gepgpu.matrix.values import Values
+
+
+@dataclass(frozen=True)
+class View:
+    """What a task knows of a matrix: no labels, and the values only by reference.
+
+    Attributes:
+        rows, columns: those of ``values`` to take, or None for all in order.
+        missing_below: lower values are missing.
+        clip: values are limited to plus and minus this.
+        totals: each sample's total count, for logcpm.
+        ranked: each row is replaced by its midranks.
+    """
+
+    values: Values
+    rows: Counts | None = None
+    columns: Counts | None = None
+    missing_below: float | None = None
+    clip: float | None = None
+    transform: str = "none"
+    totals: Floats | None = None
+    ranked: bool = False
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        rows, columns = self.values.shape
+        return (
+            rows if self.rows is None else len(self.rows),
+            columns if self.columns is None else len(self.columns),
+        )
+
+    @property
+    def at_hand(self) -> bool:
+        return self.values.at_hand and not self.ranked
+
+    def take(self, rows: Counts) -> tuple["View", Counts]:
+        """These rows, once each and in their stored order; and where each of them is then."""
+        distinct, places = np.unique(rows, return_inverse=True)
+        if len(distinct) == self.shape[0]:
+            return self, places
+        return replace(self, rows=distinct if self.rows is None else self.rows[distinct]), places
+
+    def read(self, which: range | Counts) -> Floats:
+        """A C-contiguous float64 block, (rows, samples). It may be a view, so do not change it."""
+        if self.rows is not None:
+            which = self.rows[slice(which.start, which.stop) if isinstance(which, range) else which]
+        block = self.values.read(which)
+        if self.columns is not None:
+            block = block.take(self.columns, axis=1)
+        block = block.astype(np.float64, copy=False)
+        if self.missing_below is not None:
+            block = np.where(block < self.missing_below, np.nan, block)
+        if self.clip is not None:
+            block = np.clip(block, -self.clip, self.clip)
+        if self.transform in ("log2", "log10"):
+            block = (np.log2 if self.transform == "log2" else np.log10)(np.maximum(block, 1))
+        elif self.transform != "none":
+            block = np.log2(1 + (block if self.totals is None else block * (1e6 / self.totals)))
+        if self.ranked:
+            block = np.ascontiguousarray(pd.DataFrame(block).rank(axis=1).to_numpy())
+        return block

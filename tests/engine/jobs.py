@@ -1,0 +1,59 @@
+"""Small runs of every analysis, to repeat in each way that the engine can run them."""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+import gepgpu
+from gepgpu import Cohort
+from gepgpu.engine.task import concatenated
+from tests.simulate import assert_same_tables, copy_number_tables, survival_tables
+
+ANALYSES = ("scan", "draws", "exhaustive", "pearson", "spearman")
+
+
+def analysis(name, form=lambda frame, clinical=None: Cohort(frame, clinical), seed=5, **options):
+    """``form`` makes a Cohort of each matrix."""
+    options["seed"] = seed
+    if name in ("pearson", "spearman"):
+        expression, copy_number = copy_number_tables(150, missing=0.01)
+        copy_number.iloc[20:40] = copy_number.iloc[20].to_numpy()
+        options |= {"method": name, "permutations": 270, "all_pairs": True}
+        shuffled = form(copy_number.sample(frac=1, random_state=0))
+        return gepgpu.correlate(form(expression), copy_number=shuffled, **options)
+    cohort = form(*survival_tables(150, seed=0, effect=0.4, missing=0.01))
+    if name == "scan":
+        return gepgpu.scan(cohort, permutations=270, **options)
+    other = form(*survival_tables(150, seed=1, effect=0.4, missing=0.01))
+    options |= {"sizes": "1,2,40", "draws": 1500} if name == "draws" else {"exhaustive": True}
+    return gepgpu.challenge(cohort, signature={"g0": 1, "g7": -2}, validate=[other], **options)
+
+
+@cache
+def expected(name):
+    """From DataFrames, on one thread of this process."""
+    return analysis(name, backend="cpu", threads=1)
+
+
+def assert_same(result, wanted):
+    assert_same_tables(result, wanted)
+    if "n_hits" in wanted.summary:
+        a, b = result.read("pairs"), wanted.read("pairs")
+        assert len(b)
+        assert a[["feature", "locus", "n"]].equals(b[["feature", "locus", "n"]])
+        np.testing.assert_allclose(a[["r", "p"]], b[["r", "p"]], atol=1e-9)
+
+
+@dataclass(frozen=True)
+class Calling:
+    """A task made of a function."""
+
+    function: Any
+
+    def __call__(self, site, block):
+        return self.function(site, block)
+
+    def merge(self, parts):
+        return concatenated(parts)

@@ -1,0 +1,121 @@
+"""What a site keeps, streams and does when memory runs out."""
+
+import numpy as np
+import pytest
+
+import gepgpu
+from cpu_fallback.contract import Adjustment
+from gepgpu.cuda.device import Device
+from gepgpu.engine.backend import find_gpu
+from gepgpu.engine.shelves import Access, Feed
+from gepgpu.engine.site import Site
+from gepgpu.engine.task import Cost
+from gepgpu.matrix.values import Held
+from gepgpu.matrix.view import View
+from tests.engine.jobs import ANALYSES, Calling, analysis, assert_same, expected
+from tests.simulate import copy_number_tables, survival_cohort
+
+
+@pytest.fixture
+def card(emulator, monkeypatch):
+    """The emulated card, whose memory a test may set."""
+    for name, value in {**vars(emulator.card), "refusals": 0}.items():
+        if name != "used":
+            monkeypatch.setattr(emulator.card, name, value)
+    return emulator.card
+
+
+@pytest.mark.parametrize("name", ANALYSES)
+def test_a_card_that_runs_out_of_memory_gives_the_same_result(card, name):
+    # Above what a single row needs with its permutations and its scratch, and no more.
+    card.capacity = card.used + {"spearman": 1_200_000, "pearson": 250_000}.get(name, 130_000)
+    assert_same(analysis(name, backend="gpu", threads=2), expected(name))
+    assert card.refusals
+
+
+@pytest.mark.parametrize("name", ["scan", "draws", "pearson"])
+def test_what_is_too_large_for_the_card_is_streamed_with_no_failure(card, name):
+    card.advertised, card.capacity = 130_000, card.used + 400_000
+    find_gpu.cache_clear()
+    assert_same(analysis(name, backend="gpu", threads=1), expected(name))
+    assert not card.refusals
+
+
+def test_each_failure_halves_the_block_and_no_item_is_lost(kernels, tmp_path):
+    tried = []
+
+    def work(_, block):
+        tried.append(len(block))
+        if len(block) > 30:
+            raise MemoryError
+        return (np.array(block),)
+
+    (items,) = Site(kernels, 1, 10**9, tmp_path).compute(Calling(work), range(200), Cost(1, 1))
+    assert items.tolist() == list(range(200))
+    assert tried == [200, 100, 50, *[25] * 8]
+
+
+def test_blocks_grow_again_once_the_memory_is_back(kernels, tmp_path):
+    tried = []
+
+    def work(_, block):
+        tried.append(len(block))
+        if len(tried) <= 3:
+            raise MemoryError
+        return (np.array(block),)
+
+    Site(kernels, 1, 128, tmp_path).compute(Calling(work), range(6000), Cost(1, 1))
+    assert (tried[:4], tried[-2]) == ([64, 32, 16, 8], 64)
+
+
+def test_a_card_with_no_memory_at_all_is_a_message(card):
+    card.capacity = 0
+    with pytest.raises(gepgpu.BackendError, match=r"even for a single row.*--backend cpu"):
+        gepgpu.scan(survival_cohort(), backend="gpu")
+
+
+@pytest.mark.parametrize(("status", "raised"), [(2, MemoryError), (700, RuntimeError)])
+def test_the_drivers_own_lack_of_memory_is_one_too(emulator, monkeypatch, status, raised):
+    def fail(*_):
+        raise type("CUDADriverError", (RuntimeError,), {"status": status})
+
+    monkeypatch.setattr(emulator, "empty", fail)
+    with pytest.raises(raised):
+        Device().empty(1)
+
+
+@pytest.mark.parametrize("name", ["challenge", "correlate", "all pairs", "spearman"])
+def test_data_that_fits_is_uploaded_once(emulator, name):
+    options, matrix = {"backend": "gpu", "threads": 2}, 8 * 600 * 200
+    if name == "challenge":
+        gepgpu.challenge(survival_cohort(600, 200), signature=["g0", "g1"], draws=500, **options)
+    else:
+        expression, copy_number = copy_number_tables(600, 200)
+        options |= {"all_pairs": name != "correlate", "permutations": 2}
+        options |= {"method": "spearman"} if name == "spearman" else {}
+        gepgpu.correlate(gepgpu.Cohort(expression), copy_number=copy_number, **options)
+        matrix *= 2
+    assert matrix <= sum(emulator.uploads) < 1.15 * matrix
+
+
+@pytest.mark.parametrize("memory", [10**9, 2000], ids=["in memory", "on disk"])
+def test_a_shelf_reads_each_row_once_and_hands_out_any(kernels, tmp_path, monkeypatch, memory):
+    values, read = np.random.default_rng(0).normal(size=(50, 7)), []
+
+    class Slow(Held):
+        at_hand = False
+
+        def read(self, which):
+            read.extend(which)
+            return super().read(which)
+
+    monkeypatch.setattr(kernels, "free_bytes", lambda: None)
+    site, feed = Site(kernels, 1, memory, tmp_path), Feed(View(Slow(values, "")), Access.OFTEN)
+    order = np.arange(7, dtype=np.int32)[::-1].copy()
+    for which in [49, 3, 4, 5, 3], range(50), [0]:
+        which, ones = np.array(which), np.ones(len(which))
+        wanted = kernels.upload(values[which][:, order].copy())
+        got = site.rows(feed, which, Adjustment(order, 5 * ones, -2 * ones))
+        np.testing.assert_allclose(kernels.paired_r(got, wanted, False)[0], -1)
+    assert sorted(read) == list(range(50))
+    assert not list(tmp_path.iterdir())
