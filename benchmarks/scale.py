@@ -21,7 +21,7 @@ LIMIT, REPEATS = "256MB", 3
 SIZES = (5000, 10_000), (50_000, 1000), (50_000, 10_000), (5000, 100_000)
 # The call alone, warm, since start-up would flatter the ratios. Working memory is what it adds.
 SCAN = """
-import json, psutil, resource, sys, time, gepgpu
+import json, psutil, sys, time, gepgpu
 
 def scan(folder):
     cohort = gepgpu.Cohort(f"{folder}/expression.zarr", f"{folder}/clinical.tsv")
@@ -31,7 +31,8 @@ scan(sys.argv[1])
 before, start = psutil.Process().memory_info().rss, time.perf_counter()
 scan(sys.argv[2])
 seconds = time.perf_counter() - start
-print(json.dumps([seconds, 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before]))
+peak = 1024 * int(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0])
+print(json.dumps([seconds, peak - before]))
 """
 
 

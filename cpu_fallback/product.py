@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from cpu_fallback import contract as c
 from cpu_fallback.contract import Floats, Hits, Indices, Screen, screen_margin
-from cpu_fallback.lanes import kernel
+from cpu_fallback.lanes import kernel, reduction
 from cpu_fallback.pairwise import pair_r
 
 Singles = NDArray[np.float32]
@@ -64,18 +64,26 @@ class UnitRows(NamedTuple):
         return bool(self.present[-1] == self.values.shape[1])
 
 
+@reduction
+def moments(x: Floats) -> tuple[int, float, float]:
+    """Of the values present: their count, mean, and sum of squares about it."""
+    n, total, squares = 0, 0.0, 0.0
+    for i in range(len(x)):
+        n += x[i] == x[i]
+        total += x[i] if x[i] == x[i] else 0.0
+    mean = total / n
+    for i in range(len(x)):
+        squares += (x[i] - mean) ** 2 if x[i] == x[i] else 0.0
+    return n, mean, squares
+
+
 @kernel
 def unit_rows(
     values: Floats, rows: Indices, unit: Singles, length: Singles, present: Singles
 ) -> None:
     for k in range(len(rows)):
-        x, n, total, squares = values[rows[k]], 0, 0.0, 0.0
-        for value in x:
-            n += value == value
-            total += value if value == value else 0.0
-        mean = total / n
-        for value in x:
-            squares += (value - mean) ** 2 if value == value else 0.0
+        x = values[rows[k]]
+        n, mean, squares = moments(x)
         varies = squares > n * (c.FLAT * mean) ** 2
         scale = 1 / math.sqrt(squares) if varies else 0.0
         for i in range(len(x)):

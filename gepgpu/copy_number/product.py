@@ -15,7 +15,8 @@ from gepgpu.engine.site import Site
 from gepgpu.engine.task import Arrays, Cost, concatenated, summed
 from gepgpu.matrix.view import View
 
-FEWEST_GENES = 384  # in a smaller block, fetching a panel costs more than multiplying by it
+# With fewer, fetching a panel or permuting a block costs about as much as multiplying them.
+FEWEST_GENES, FEWEST_LOCI = 384, 4096
 KEPT_BYTES, PASSING_BYTES = 12, 32  # for each value: exact and as a unit vector; and on the way
 HIT_BYTES = 28
 
@@ -39,7 +40,7 @@ class Product:
     def tiles(self, site: Site, genes: range | Counts) -> Iterator[tuple[Any, Any, range]]:
         """These genes, each panel in turn, and the panel's loci. Panels that fit are kept."""
         x = _prepared(site, self.genes, genes)
-        for panel in site.panels(len(self.copies), PASSING_BYTES * self.samples):
+        for panel in site.panels(len(self.copies), PASSING_BYTES * self.samples, FEWEST_LOCI):
             prepare = partial(_prepared, site, self.loci, panel)
             y = site.keep((self.loci.key, panel), KEPT_BYTES * len(panel) * self.samples, prepare)
             yield x, prepare() if y is None else y, panel

@@ -19,7 +19,6 @@ from gepgpu.errors import BackendError, InputError
 K = TypeVar("K")
 
 BAND_BYTES = 2**23  # in which a shelf is filled
-PANEL_BYTES = 2**27  # on the CPU, a larger panel is no faster
 MAX_HALVINGS, RECOVERY_BLOCKS = 12, 64
 
 log = logging.getLogger("gepgpu")
@@ -36,6 +35,9 @@ class Site:
 
     def __init__(self, kernels: Kernels, threads: int, memory: int, folder: Path) -> None:
         self._kernels, self._threads, self._folder = kernels, threads, folder
+        # Once it has freed this much at a time, glibc keeps each block's memory for the next.
+        # Otherwise it returns the pages, and faulting them in again can take longer than the fits.
+        np.empty(2**25 - 2**13, np.uint8)
         self._budget = memory / (2 * threads)
         # A worker of someone else's cluster may have more threads than a device was planned for.
         self._block_bytes = kernels.block_bytes * min(kernels.max_threads / threads, 1)
@@ -86,10 +88,9 @@ class Site:
         size = min(max(self._block_bytes // cost.memory, cost.fewest), self._fitting(cost.memory))
         return int(size if size < LANES else size - size % LANES)
 
-    def panels(self, items: int, memory: float) -> list[range]:
+    def panels(self, items: int, memory: float, fewest: int = LANES) -> list[range]:
         """Cut up what a block needs besides itself, given the bytes that an item of that takes."""
-        largest = self._block_bytes if self._on_device else PANEL_BYTES
-        size = max(min(int(largest / memory), self._fitting(memory), items) >> self._halvings, 1)
+        size = max(min(self.block_size(Cost(memory, 1, fewest=fewest)), items) >> self._halvings, 1)
         return [range(start, min(start + size, items)) for start in range(0, items, size)]
 
     def rows(

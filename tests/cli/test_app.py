@@ -105,6 +105,17 @@ def test_bad_input_is_one_message_and_no_output(tmp_path, capsys, command, messa
     assert set(tmp_path.iterdir()) == before
 
 
+def test_simulate_and_convert_print_what_to_do_next(tmp_path, capsys):
+    pytest.importorskip("zarr")
+    assert run("simulate --genes 30 --samples 20 --format tsv --out 'my cohort'") == 0
+    assert run(capsys.readouterr().out.splitlines()[-1].removeprefix("gepgpu ")) == 0
+    assert run("convert 'my cohort/expression.tsv' e.zarr") == 0
+    assert "30 features ('G01', 'G02', 'G03') by 20 samples" in capsys.readouterr().out
+    assert run("scan --expression e.zarr/ --clinical 'my cohort/clinical.tsv' --out again") == 0
+    assert (tmp_path / "again/genes.tsv").read_text() == (tmp_path / "scan/genes.tsv").read_text()
+    assert run("convert e0.tsv e.zarr") == run("convert e0.tsv e0.csv") == 2
+
+
 def test_version_and_doctor(capsys):
     assert run("--version") == run("doctor") == 0
     printed = capsys.readouterr().out

@@ -72,4 +72,13 @@ def test_a_gpu_that_gives_a_wrong_answer_is_not_used(emulator, monkeypatch):
 def test_importing_loads_nothing_heavy():
     code = "import gepgpu.cli.app, sys; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True, cwd=ROOT).split()
-    assert not {"cupy", "numba", "matplotlib", "scipy", "jinja2"} & set(loaded)
+    assert not {
+        "cupy",
+        "numba",
+        "matplotlib",
+        "scipy",
+        "jinja2",
+        "dask",
+        "distributed",
+        "zarr",
+    } & set(loaded)
