@@ -153,7 +153,7 @@ class CudaKernels:
 
     def product_hits(self, x: UnitRows, y: UnitRows, screen: Screen) -> Hits:
         device, identity = self.device, np.arange(x.exact.samples, dtype=np.int32)
-        capacity = min(FIRST_CAPACITY, x.exact.rows * y.exact.rows)
+        capacity = min(FIRST_CAPACITY, self.block_bytes // 20, x.exact.rows * y.exact.rows)
         while True:
             counts = device.zeros(1, np.int64)
             hits = [device.empty(capacity, kind) for kind in (np.int32, np.int32, float, np.int32)]

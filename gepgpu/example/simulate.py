@@ -77,7 +77,7 @@ def simulate(
         )
         if needed > free:
             raise StorageError(
-                f"That cohort needs {needed / 1e9:,.1f} GB, and {out} has {free / 1e9:,.1f} GB "
+                f"That cohort needs {needed / 1e9:.3g} GB, and {out} has {free / 1e9:.3g} GB "
                 "free. Lower --genes or --samples, or choose another --out."
             )
         planted = Planted.draw(**sizes)

@@ -1,5 +1,7 @@
 """What a site keeps, streams and does when memory runs out."""
 
+import gc
+
 import numpy as np
 import pytest
 
@@ -19,6 +21,7 @@ from tests.simulate import copy_number_tables, survival_cohort
 @pytest.fixture
 def card(emulator, monkeypatch):
     """The emulated card, whose memory a test may set."""
+    gc.collect()
     for name, value in {**vars(emulator.card), "refusals": 0}.items():
         if name != "used":
             monkeypatch.setattr(emulator.card, name, value)
