@@ -61,6 +61,59 @@ class RiskSets(NamedTuple):
     efron: bool
 
 
+class Subsets(NamedTuple):
+    """The RiskSets of some subsets of the patients, such as training folds, padded to one length.
+
+    Attributes:
+        orders: (subsets, patients).
+        bounds: (subsets, most event times, 2).
+        sizes: (subsets, 2) each one's patients and event times.
+    """
+
+    orders: Indices
+    bounds: Indices
+    sizes: Indices
+    efron: bool
+
+
+class Leading(NamedTuple):
+    """For each condition, at least its best ``keep`` rows and all tied with them, in any order.
+
+    Both are (conditions, some width). A statistic of 0 marks an empty place.
+    """
+
+    rows: Indices
+    statistics: Floats
+
+
+class Timeline(NamedTuple):
+    """An outcome, laid out for log-rank tests.
+
+    Attributes:
+        last: (patients,) at how many of the event times each was at risk.
+        event: (patients,) 0 or 1.
+        times: the number of event times.
+    """
+
+    last: Indices
+    event: Indices
+    times: int
+
+
+class Splits(NamedTuple):
+    """Each marker's best cut.
+
+    Attributes:
+        chi2: positive where the high group fares worse, and NaN where there is no cut.
+        places: in the marker's order, of the last patient in the low group; or -1.
+        curves: (markers, patients) the chi2 at each place, if asked for.
+    """
+
+    chi2: Floats
+    places: Indices
+    curves: Floats
+
+
 class Adjustment(NamedTuple):
     """Makes row k into ``(row[order] - centres[k]) * scales[k]``."""
 

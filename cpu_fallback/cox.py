@@ -70,6 +70,29 @@ def cox_maxima(
                     maxima[b] = fits[field, lane]
 
 
+@kernel
+def cox_subsets(
+    values: Floats,
+    orders: Indices,
+    bounds: Indices,
+    sizes: Indices,
+    efron: bool,
+    statistics: Floats,
+) -> None:
+    """The signed likelihood-ratio chi-square of each row in each subset of the patients, or 0."""
+    tile, fits = new_tile(values.shape[1]), new_tile(c.N_FIELDS)
+    everyone = np.arange(values.shape[1], dtype=np.int32)
+    for start in range(0, len(values), WIDTH):
+        lanes = fill_tile(tile, values, start, everyone)
+        summary = summarise(tile)  # only a point to expand about, so it tells a subset nothing
+        for s in range(len(orders)):
+            patients, times = sizes[s, 0], sizes[s, 1]
+            fit_tile(tile, orders[s, :patients], bounds[s, :times], efron, 0.0, summary, fits)
+            for lane in range(lanes):
+                lr = fits[c.LR, lane]
+                statistics[s, start + lane] = np.copysign(lr, fits[c.COEF, lane]) if lr > 0 else 0.0
+
+
 @helper
 def sum_rows(
     values: Floats, sides: Indices, members: Indices, weights: Floats, total: Floats

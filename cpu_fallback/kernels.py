@@ -8,24 +8,28 @@ from collections.abc import Sequence
 import numpy as np
 
 from cpu_fallback import contract as c
-from cpu_fallback import cox, paired, product, rivals
+from cpu_fallback import cox, leaders, logrank, paired, product, rivals
 from cpu_fallback.contract import (
-    Adjustment,
     Combinations,
     Contest,
     Counts,
     Floats,
     Hits,
     Indices,
+    Leading,
     Pool,
     RiskSets,
     Screen,
+    Splits,
+    Subsets,
     Tally,
+    Timeline,
 )
 from cpu_fallback.product import UnitRows
+from cpu_fallback.rows import HostRows
 
 
-class CpuKernels:
+class CpuKernels(HostRows):
     name = "cpu"
     max_threads = 1024
     block_bytes = 16 * 2**20
@@ -33,25 +37,6 @@ class CpuKernels:
 
     def free_bytes(self) -> None:
         return None
-
-    def upload(self, values: Floats, adjustment: Adjustment | None = None) -> Floats:
-        if adjustment is None:
-            view = values.view()
-            view.flags.writeable = False  # always, so that Numba compiles a kernel for one type
-            return view
-        rows = values.take(adjustment.order, axis=1)
-        rows -= adjustment.centres[:, None]
-        rows *= adjustment.scales[:, None]
-        return rows
-
-    def reserve(self, rows: int, samples: int) -> Floats:
-        return np.empty((rows, samples))
-
-    def fill(self, shelf: Floats, start: int, values: Floats) -> None:
-        shelf[start : start + len(values)] = values
-
-    def gather(self, shelf: Floats, which: Counts, adjustment: Adjustment | None = None) -> Floats:
-        return self.upload(shelf[which], adjustment)
 
     def for_product(self, rows: Floats) -> UnitRows:
         return UnitRows.of(rows)
@@ -84,6 +69,23 @@ class CpuKernels:
             members = sets
         chi2 = np.stack([self.cox_fit_sums(pool, members, weights)[c.LR] for pool in pools])
         return rivals.tally(chi2, contest)
+
+    def cox_leaders(self, rows: Floats, subsets: Subsets, keep: int) -> Leading:
+        statistics = np.empty((len(subsets.orders), len(rows)))
+        cox.cox_subsets(rows, *subsets, statistics)
+        return leaders.leading(statistics, keep)
+
+    def product_leaders(self, rows: Floats, vectors: Floats, keep: int) -> Leading:
+        return leaders.leading(vectors @ rows.T, keep)
+
+    def running_logrank(
+        self, timeline: Timeline, orders: Indices, cuts: Indices, curves: bool
+    ) -> Splits:
+        jobs, samples = orders.shape
+        whole = np.full((jobs * curves, samples), np.nan)
+        splits = Splits(np.empty(jobs), np.empty(jobs, np.int32), whole)
+        logrank.running_logrank(orders, cuts, *timeline, *splits)
+        return splits
 
     def paired_r(self, x: Floats, y: Floats, ranked: bool) -> tuple[Floats, Indices]:
         r, n = np.empty(len(x)), np.empty(len(x), np.int32)

@@ -8,9 +8,13 @@ from gepgpu.errors import BackendError, ClusterError, GepgpuError, InputError
 from gepgpu.example.demo import demo
 from gepgpu.example.simulate import simulate
 from gepgpu.result import Result
-from gepgpu.signatures.signature import Signature
+from gepgpu.signature.catalogue import signatures
+from gepgpu.signature.definition import Signature
 from gepgpu.survival.challenge import challenge
+from gepgpu.survival.cutpoint import cutpoint
+from gepgpu.survival.discover import discover
 from gepgpu.survival.scan import scan
+from gepgpu.survival.score import score
 from gepgpu.version import __version__
 
 __all__ = [
@@ -25,8 +29,12 @@ __all__ = [
     "challenge",
     "convert",
     "correlate",
+    "cutpoint",
     "demo",
+    "discover",
     "doctor",
     "scan",
+    "score",
+    "signatures",
     "simulate",
 ]

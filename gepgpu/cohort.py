@@ -3,15 +3,20 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from gepgpu.engine.resources import memory_budget
 from gepgpu.errors import InputError, examples
+from gepgpu.io.names import names_samples
 from gepgpu.io.source import File, Source
+from gepgpu.io.store import Extent
 from gepgpu.io.table import Table, load_table
 from gepgpu.io.tiles import Room
 from gepgpu.matrix.load import Ids, MatrixLike, load_matrix
 from gepgpu.matrix.matrix import Matrix
+from gepgpu.matrix.values import Held
+from gepgpu.matrix.view import View
 
 MIN_SAMPLES = 3
 MIN_MATCH = 0.1  # of the smaller side; below it, the ids are taken to be spelt differently
@@ -42,7 +47,8 @@ class Cohort:
         expression: features x samples. A DataFrame; the path or URL of a TSV, CSV or Parquet file
             or of a Zarr store from ``convert``; or a NumPy, Zarr or Dask array. A transposed
             matrix is recognised by its sample ids. Only a file is copied, so do not change the
-            others while the cohort is in use.
+            others while the cohort is in use. A Series is one patient. None gives a cohort of
+            clinical data alone.
         clinical: samples x columns, as a DataFrame or a file. Only samples in both are kept.
         features, samples: the ids of an array's rows and columns.
         memory_limit: a file that needs more than a quarter of this is not held in memory, but
@@ -53,7 +59,7 @@ class Cohort:
 
     def __init__(
         self,
-        expression: MatrixLike,
+        expression: MatrixLike = None,
         clinical: pd.DataFrame | File | None = None,
         *,
         features: Ids = None,
@@ -68,7 +74,10 @@ class Cohort:
         room = Room(
             memory_budget(memory_limit), None if scratch is None else Path(scratch), not stream
         )
-        self.matrix = load_matrix(expression, "expression", room, features, samples)
+        if expression is None and table is not None:
+            self.matrix = _no_expression(table)
+        else:
+            self.matrix = load_matrix(expression, "expression", room, features, samples)
         self.clinical: Table | None = None
         self.account = Account()
         if table is not None:
@@ -82,6 +91,13 @@ class Cohort:
     def features(self) -> pd.Index:
         return self.matrix.features
 
+    @property
+    def expression(self) -> Matrix:
+        """The matrix, for an analysis that cannot do without."""
+        if not len(self.features):
+            raise InputError("This analysis needs an expression matrix: give --expression.")
+        return self.matrix
+
     def __repr__(self) -> str:
         return f"Cohort({len(self.features):,} features x {len(self.samples):,} samples)"
 
@@ -93,6 +109,22 @@ class Cohort:
         shared = join(matrix.samples, matrix.source, ids[named], clinical.source, self.account)
         self.matrix = matrix.select(shared)
         self.clinical = clinical.take(named.nonzero()[0][ids[named].get_indexer(shared)])
+
+
+def _no_expression(clinical: Table) -> Matrix:
+    named = [i for i, name in enumerate(clinical.frame.columns) if names_samples(name)]
+    ids = clinical.ids([*named, 0][0])
+    values = Held(np.empty((0, np.count_nonzero(ids != ""))), "")
+    return Matrix(View(values), pd.Index([], object), ids[ids != ""], clinical.source, Extent())
+
+
+def refuse_duplicates(samples: pd.Index, source: Source) -> None:
+    if samples.has_duplicates:
+        repeated = examples(samples[samples.duplicated()].unique())
+        raise InputError(
+            f"{source} has duplicate sample ids: {repeated}. Keep one of each, or give them "
+            "different ids."
+        )
 
 
 def overlap(a: pd.Index, b: pd.Index) -> int:
@@ -132,12 +164,9 @@ def join(
     left: pd.Index, left_source: Source, right: pd.Index, right_source: Source, account: Account
 ) -> pd.Index:
     """The samples on both sides, in the order of the left."""
-    for ids, source in (left, left_source), (right, right_source):
-        if ids.has_duplicates and overlap(left, right):
-            raise InputError(
-                f"{source} has duplicate sample ids: {examples(ids[ids.duplicated()].unique())}. "
-                "Keep one of each, or give them different ids."
-            )
+    if (left.has_duplicates or right.has_duplicates) and overlap(left, right):
+        refuse_duplicates(left, left_source)
+        refuse_duplicates(right, right_source)
     shared = left[left.isin(right)]
     only_left, only_right = left[~left.isin(right)], right[~right.isin(left)]
     smaller = min(len(left), len(right))

@@ -14,6 +14,8 @@ from gepgpu.io.folders import Scratch
 from gepgpu.io.output import publishing, write_tsv
 from gepgpu.io.source import File
 from gepgpu.report.page import Page, render
+from gepgpu.signature.definition import Signature
+from gepgpu.signature.stored import dumps
 
 SUMMARY, REPORT = "summary.json", "report.html"
 
@@ -40,12 +42,14 @@ class Result:
     Attributes:
         summary: the content of summary.json: headline results and provenance.
         tables: each table by its file's name without ``.tsv``, indexed by its first column.
+        signature: what ``discover`` found, and saves as signature.json.
     """
 
     summary: dict[str, Any]
     tables: dict[str, pd.DataFrame]
     _page: Callable[[Mapping[str, Any], Mapping[str, pd.DataFrame]], Page]
     _spooled: Mapping[str, Spooled]
+    signature: Signature | None = None
 
     @property
     def table(self) -> pd.DataFrame:
@@ -70,6 +74,8 @@ class Result:
                 write_tsv(table, staging / f"{name}.tsv")
             for name, spooled in self._spooled.items():
                 spooled.link(staging / f"{name}.parquet")
+            if self.signature is not None:
+                (staging / "signature.json").write_text(dumps(self.signature), encoding="utf-8")
             (staging / REPORT).write_text(self.html(), encoding="utf-8")
             text = json.dumps(self.summary, indent=2, ensure_ascii=False)
             (staging / SUMMARY).write_text(text + "\n", encoding="utf-8")

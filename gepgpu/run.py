@@ -17,11 +17,12 @@ from gepgpu.engine.engine import Engine
 from gepgpu.errors import InputError, StorageError, check_count, examples
 from gepgpu.io.folders import Scratch, claiming
 from gepgpu.io.output import check_folder
-from gepgpu.io.source import File, Source, without_secrets
+from gepgpu.io.source import File, Source, shown, without_secrets
 from gepgpu.matrix.load import MatrixLike
 from gepgpu.matrix.matrix import Matrix, room_of
 from gepgpu.report.page import Page
 from gepgpu.result import REPORT, SUMMARY, Result, Spooled
+from gepgpu.signature.definition import Signature
 from gepgpu.version import __version__
 
 ENGINE_OPTIONS = ("backend", "threads", "memory_limit", "workers", "scheduler")
@@ -109,7 +110,8 @@ class Run:
         return ready
 
     def add_cohort(self, cohort: Cohort, prefix: str = "") -> None:
-        self.inputs[f"{prefix}expression"] = cohort.matrix.source
+        if len(cohort.features):
+            self.inputs[f"{prefix}expression"] = cohort.matrix.source
         if cohort.clinical is not None:
             self.inputs[f"{prefix}clinical"] = cohort.clinical.source
         self.account.include(cohort.account, prefix)
@@ -133,6 +135,7 @@ class Run:
         tables: dict[str, pd.DataFrame],
         page: Callable[[Mapping[str, Any], Mapping[str, pd.DataFrame]], Page],
         spooled: Mapping[str, Spooled] | None = None,
+        signature: Signature | None = None,
     ) -> Result:
         """Make the result, and save it if ``out`` was given. The first table is the main one."""
         backend, reason = self.engine.runner.backend()
@@ -149,7 +152,7 @@ class Run:
             "options": self.options,
             "inputs": {role: vars(source) for role, source in self.inputs.items()},
         }
-        result = Result(_plain(summary), tables, page, spooled or {})
+        result = Result(_plain(summary), tables, page, spooled or {}, signature)
         if self._out is not None:
             result.save(self._out)
         return result
@@ -174,7 +177,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, pd.DataFrame):
         return "a table of {:,} x {:,}".format(*value.shape)
     if isinstance(value, Mapping | pd.Series):
-        return {str(key): _plain(item) for key, item in value.items()}
+        return {shown(str(key)): _plain(item) for key, item in value.items()}
     if isinstance(value, Sequence | Set | pd.Index | np.ndarray) and not isinstance(value, str):
         return [_plain(item) for item in value]
-    return without_secrets(os.fspath(value) if isinstance(value, os.PathLike) else str(value))
+    return shown(value) if isinstance(value, str | os.PathLike) else without_secrets(value)

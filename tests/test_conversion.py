@@ -82,6 +82,11 @@ def test_every_analysis_streams_a_store_that_is_larger_than_its_memory(backend, 
     assert_same(result, expected(name))
 
 
+def test_a_folder_with_colons_and_a_file_url_are_just_paths(tables, tmp_path):
+    gepgpu.convert(tables[0], "a::b/e.zarr")
+    assert len(Cohort(f"file://{tmp_path}/a::b/e.zarr").features) == 70
+
+
 def test_float32_stays_so_and_is_otherwise_asked_for(tables):
     expression = tables[0][5:]
     expression.astype(np.float32).to_parquet("e.parquet")

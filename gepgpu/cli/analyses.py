@@ -1,10 +1,7 @@
 """A command for each analysis. Its flags are the function's keywords."""
 
-from collections.abc import Callable
-from pathlib import Path
 from typing import Annotated, Any
 
-import typer
 from typer.core import TyperCommand
 
 from gepgpu.cli.options import (
@@ -19,6 +16,7 @@ from gepgpu.cli.options import (
     Out,
     Scheduler,
     Seed,
+    Symbols,
     Threads,
     Ties,
     Time,
@@ -26,11 +24,9 @@ from gepgpu.cli.options import (
     Workers,
     option,
 )
-from gepgpu.cohort import Cohort
+from gepgpu.cli.running import run_analysis
 from gepgpu.copy_number.correlate import correlate
 from gepgpu.errors import InputError
-from gepgpu.io.folders import Scratch, claiming
-from gepgpu.result import REPORT, Result
 from gepgpu.survival.challenge import challenge
 from gepgpu.survival.scan import scan
 
@@ -59,7 +55,7 @@ def scan_command(
     scheduler: Scheduler = None,
 ) -> None:
     """Find prognostic genes: a Cox model for every feature."""
-    _run(scan, **locals())
+    run_analysis(scan, **locals())
 
 
 def challenge_command(
@@ -67,11 +63,13 @@ def challenge_command(
     expression: Expression,
     clinical: Clinical,
     signature: Annotated[
-        str, option(INPUT, "A feature a line, with an optional weight; or A,B,C.", "FILE")
+        str,
+        option(INPUT, "A name such as GEP5, a signature.json, a feature a line, or A,B,C.", "FILE"),
     ],
     pool: Annotated[
         str | None, option(INPUT, "What rivals are made of. By default, every feature.", "FILE")
     ] = None,
+    genes: Symbols = None,
     validate: Annotated[
         list[str] | None,
         option(INPUT, "A cohort to follow the winners through. Repeatable.", "EXPR CLINICAL"),
@@ -99,6 +97,9 @@ def challenge_command(
         bool, option(ANALYSIS, "The signature was chosen in this cohort.", None, "--chosen-here")
     ] = False,
     top: Annotated[int, option(ANALYSIS, "How many of the best rivals to list.", "N")] = 100,
+    permutations: Annotated[
+        int, option(ANALYSIS, "Of the outcomes, for a second null.", "N")
+    ] = 10_000,
     ties: Ties = "efron",
     out: Out,
     seed: Seed = 0,
@@ -111,7 +112,7 @@ def challenge_command(
     """Rank a signature against random ones, or against all of them."""
     flags, files = locals().copy(), validate or []
     flags["validate"] = list(zip(files[::2], files[1::2], strict=True))
-    _run(challenge, **flags)
+    run_analysis(challenge, **flags)
 
 
 def correlate_command(
@@ -152,7 +153,7 @@ def correlate_command(
     scheduler: Scheduler = None,
 ) -> None:
     """Find the genes whose expression follows DNA copy number."""
-    _run(correlate, **locals())
+    run_analysis(correlate, **locals())
 
 
 class TwoFilesToValidate(TyperCommand):
@@ -171,19 +172,3 @@ class TwoFilesToValidate(TyperCommand):
                 raise InputError("--validate takes two files: the expression, then the clinical.")
             spread += [f"--validate={file}" for file in files]
         return super().parse_args(ctx, spread)
-
-
-def _run(
-    analysis: Callable[..., Result], *, expression: str, clinical: str | None, **options: Any
-) -> None:
-    # The folder is claimed first, since reading a large matrix takes long and needs room there.
-    with claiming(options["out"]) as folder, Scratch(folder) as scratch:
-        cohort = Cohort(
-            expression,
-            clinical,
-            memory_limit=options["memory_limit"],
-            stream=options["workers"] is not None or options["scheduler"] is not None,
-            scratch=scratch,
-        )
-        typer.echo(analysis(cohort, **options))
-    typer.echo(f"Report: {Path(options['out'], REPORT)}")

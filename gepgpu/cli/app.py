@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from gepgpu.cli import analyses, stores
+from gepgpu.cli import analyses, signatures, stores
 from gepgpu.cli.options import Backend, Out, Threads
 from gepgpu.engine.doctor import doctor
 from gepgpu.errors import GepgpuError
@@ -16,6 +16,10 @@ from gepgpu.version import __version__
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command("scan")(analyses.scan_command)
+app.command("discover")(signatures.discover_command)
+app.command("cutpoint")(signatures.cutpoint_command)
+app.command("score")(signatures.score_command)
+app.command("signatures")(signatures.signatures_command)
 app.command("challenge", cls=analyses.TwoFilesToValidate)(analyses.challenge_command)
 app.command("correlate")(analyses.correlate_command)
 app.command("convert")(stores.convert_command)

@@ -38,3 +38,7 @@ Workers = Annotated[
 Scheduler = Annotated[
     str | None, option(RUNNING, "Use a Dask cluster: its address or scheduler file.", "ADDRESS")
 ]
+Symbols = Annotated[str | None, option(INPUT, "A table of ids and their gene symbols.", "FILE")]
+MinFraction = Annotated[
+    float, option(ANALYSIS, "The least share of patients on each side of a cutoff.", "X")
+]

@@ -66,7 +66,7 @@ def pair(cohort: Cohort, options: PairingOptions, run: Run) -> Pairing:
     table = load_table(options.copy_number, "copy number")
     run.inputs["copy_number"] = table.source
     segments = Segments.read(table, options.genome, cohort.samples, run.account)
-    expression = cohort.matrix
+    expression = cohort.expression
     if cohort.clinical is None:
         expression = oriented(expression, segments.samples, run.account)
     samples = join(
@@ -82,7 +82,7 @@ def pair(cohort: Cohort, options: PairingOptions, run: Run) -> Pairing:
 def _pair_matrices(
     cohort: Cohort, genes: Table | None, loci: Table | None, options: PairingOptions, run: Run
 ) -> Pairing:
-    expression, given = cohort.matrix, options.copy_number
+    expression, given = cohort.expression, options.copy_number
     if isinstance(given, Cohort):
         name = re.sub("^the expression ", "the copy number ", given.matrix.source.name)
         copy_number = replace(given.matrix, source=replace(given.matrix.source, name=name))

@@ -14,17 +14,22 @@ from cpu_fallback.contract import (
     Floats,
     Hits,
     Indices,
+    Leading,
     Pool,
     RiskSets,
     Screen,
     Shortlist,
+    Splits,
+    Subsets,
     Tally,
+    Timeline,
 )
 from gepgpu.cuda.device import Device, DeviceArray
-from gepgpu.cuda.program import BLOCK_THREADS, PRODUCT_X, PRODUCT_Y
+from gepgpu.cuda.leaders import leading
+from gepgpu.cuda.program import BLOCK_THREADS, DOTTED_TOGETHER, PRODUCT_X, PRODUCT_Y
 
 MAX_THREADS = 2**30  # a launch, for kernels whose threads loop over the work
-SCRATCH_BYTES = 2**28  # for taking ranks again
+SCRATCH_BYTES = 2**28  # for taking ranks again, or for the sums of a log-rank test
 FIRST_CAPACITY = 2**20  # hits; a block with more is run again
 
 
@@ -83,12 +88,8 @@ class CudaKernels:
         self, rows: Rows, risk_sets: RiskSets, permutations: Indices, field: int
     ) -> Floats:
         device, (order, bounds, efron) = self.device, risk_sets
-        centres, spreads = device.empty(rows.rows), device.empty(rows.rows)
+        centres, spreads = self._summarise(rows, device.put(order))
         maxima = device.zeros(len(permutations))
-        device.launch(
-            "cox_summarise", rows.rows,
-            rows.values, rows.rows, device.put(order), len(order), centres, spreads,
-        )  # fmt: skip
         device.launch(
             "cox_maxima", -(-rows.rows // BLOCK_THREADS) * BLOCK_THREADS * len(permutations),
             rows.values, rows.rows, device.put(order[permutations]), *permutations.shape,
@@ -127,9 +128,43 @@ class CudaKernels:
             self._shortlist(first, device.get(survivors), losses, 0, contest),
         )
 
+    def cox_leaders(self, rows: Rows, subsets: Subsets, keep: int) -> Leading:
+        device, (orders, bounds, sizes, efron) = self.device, subsets
+        centres, spreads = self._summarise(rows, None)
+        statistics = device.empty((len(orders), rows.rows))
+        device.launch(
+            "cox_subsets", -(-rows.rows // BLOCK_THREADS) * BLOCK_THREADS * len(orders),
+            rows.values, rows.rows, device.put(orders), *orders.shape,
+            device.put(bounds), bounds.shape[1], device.put(sizes), efron, centres, spreads,
+            statistics,
+        )  # fmt: skip
+        return leading(device, statistics, keep)
+
+    def product_leaders(self, rows: Rows, vectors: Floats, keep: int) -> Leading:
+        device, count = self.device, len(vectors)
+        statistics = device.empty((count, rows.rows))
+        threads = rows.rows * -(-count // DOTTED_TOGETHER)
+        device.launch("dot_rows", threads, *rows, device.put(vectors), count, statistics)
+        return leading(device, statistics, keep)
+
+    def running_logrank(
+        self, timeline: Timeline, orders: Indices, cuts: Indices, curves: bool
+    ) -> Splits:
+        device, (jobs, samples), (last, event, times) = self.device, orders.shape, timeline
+        threads, scratch = self._scratch(jobs, 5 * (times + 1))
+        best, places = device.empty(jobs), device.empty(jobs, np.int32)
+        whole = device.put(np.full(orders.shape, np.nan)) if curves else None
+        device.launch(
+            "running_logrank", threads,
+            device.put(orders), jobs, samples, device.put(cuts), samples * (len(cuts) > 1),
+            device.put(last), device.put(event), times, scratch, best, places, whole,
+        )  # fmt: skip
+        fetched = np.empty((0, samples)) if whole is None else device.get(whole)
+        return Splits(device.get(best), device.get(places), fetched)
+
     def paired_r(self, x: Rows, y: Rows, ranked: bool) -> tuple[Floats, Indices]:
         device = self.device
-        threads, scratch = self._scratch(x.rows, x.samples, ranked)
+        threads, scratch = self._scratch(x.rows, 2 * x.samples * ranked)
         r, n = device.empty(x.rows), device.empty(x.rows, np.int32)
         device.launch("paired_r", threads, x.values, *y, scratch, r, n)
         return device.get(r), device.get(n)
@@ -141,7 +176,7 @@ class CudaKernels:
         x_unit, y_unit = device.empty(x.values.shape), device.empty(y.values.shape)
         device.launch("unit_rows", x.rows, *x, x_unit)
         device.launch("unit_rows", y.rows, *y, y_unit)
-        threads, scratch = self._scratch(x.rows * len(permutations), x.samples, ranked)
+        threads, scratch = self._scratch(x.rows * len(permutations), 2 * x.samples * ranked)
         counts = device.zeros(len(thresholds), np.int64)
         device.launch(
             "paired_counts", threads,
@@ -185,6 +220,20 @@ class CudaKernels:
         threads = rows * -(-samples // 4)
         device.launch("gather", threads, values, which, rows, samples, *adjusted, out)
         return Rows(out, rows, samples)
+
+    def _summarise(self, rows: Rows, order: DeviceArray | None) -> tuple[DeviceArray, DeviceArray]:
+        centres, spreads = self.device.empty(rows.rows), self.device.empty(rows.rows)
+        self.device.launch(
+            "cox_summarise",
+            rows.rows,
+            rows.values,
+            rows.rows,
+            order,
+            rows.samples,
+            centres,
+            spreads,
+        )
+        return centres, spreads
 
     def _fit(
         self, rows: Rows, order: DeviceArray | None, risk_sets: RiskSets, noise: float
@@ -237,13 +286,13 @@ class CudaKernels:
         )  # fmt: skip
         return Shortlist(device.get(rivals), device.get(chi2))
 
-    def _scratch(self, jobs: int, samples: int, needed: bool) -> tuple[int, DeviceArray | None]:
-        """How many threads to launch, and their room for taking ranks again if it is needed."""
-        if not needed:
+    def _scratch(self, jobs: int, doubles: int) -> tuple[int, DeviceArray | None]:
+        """How many threads to launch, and room for this many doubles for each."""
+        if not doubles:
             return min(jobs, MAX_THREADS), None
-        room = min(SCRATCH_BYTES, self.block_bytes) // (16 * samples * BLOCK_THREADS)
+        room = min(SCRATCH_BYTES, self.block_bytes) // (8 * doubles * BLOCK_THREADS)
         blocks = max(min(-(-jobs // BLOCK_THREADS), room), 1)
-        return blocks * BLOCK_THREADS, self.device.empty((2 * samples, blocks * BLOCK_THREADS))
+        return blocks * BLOCK_THREADS, self.device.empty((doubles, blocks * BLOCK_THREADS))
 
     def _product(
         self,
@@ -258,7 +307,7 @@ class CudaKernels:
     ) -> None:
         device, samples = self.device, len(order)
         tiles = -(-x.exact.rows // PRODUCT_X) * (y.padded // PRODUCT_Y)
-        threads, scratch = self._scratch(tiles * BLOCK_THREADS, samples, screen.ranked)
+        threads, scratch = self._scratch(tiles * BLOCK_THREADS, 2 * samples * screen.ranked)
         device.launch(
             "product", threads,
             x.exact.values, x.unit, x.exact.rows, x.padded,

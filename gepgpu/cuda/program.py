@@ -11,6 +11,7 @@ from cpu_fallback import contract
 
 BLOCK_THREADS = 128
 PRODUCT_X, PRODUCT_Y = 64, 128  # the rows of each side that one block multiplies
+DOTTED_TOGETHER, SIZE_BINS = 8, 1024
 OPTIONS = ("--std=c++17",)
 
 _SOURCES = files("gepgpu.cuda") / "sources"

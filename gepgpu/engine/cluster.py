@@ -12,6 +12,7 @@ from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from queue import Empty, SimpleQueue
+from threading import Thread
 from time import monotonic
 from typing import Any
 
@@ -20,13 +21,14 @@ from distributed import Client, KilledWorker
 
 from gepgpu.engine import worker
 from gepgpu.engine.identity import software
-from gepgpu.engine.local_cluster import LocalWorkers
+from gepgpu.engine.local_cluster import LocalWorkers, quiet
 from gepgpu.engine.resources import memory_budget
 from gepgpu.engine.runner import PATIENCE
 from gepgpu.engine.task import Arrays, Cost, Data, Task
 from gepgpu.errors import ClusterError, InputError
 
 LOOK_SECONDS = 2.0  # between counts of the workers
+LEAVE_SECONDS = 5.0
 WAIT_SECONDS = 10.0  # with no worker, before saying so
 
 log = logging.getLogger("gepgpu")
@@ -68,6 +70,7 @@ def _connect(scheduler: Any, stack: ExitStack) -> Any:
             f"--scheduler {address!r} is neither an address, such as tcp://node1:8786, "
             "nor a scheduler file that exists."
         )
+    stack.enter_context(quiet())
     try:
         return stack.enter_context(Client(**where, set_as_default=False))
     except (OSError, ValueError, TypeError, RuntimeError, KeyError) as error:
@@ -142,9 +145,18 @@ class Cluster:
         return results
 
     def close(self) -> None:
-        with self.closing, suppress(Exception):  # the scheduler may be why the run ended
-            self._copies.clear()
-            if self._local is None and self._client.status == "running":
+        self._copies.clear()
+        if self._local is not None:
+            self.closing.close()
+            return
+        # A pre-empted node never answers. A worker that does not hear us frees the run when idle.
+        leaving = Thread(target=self._leave, daemon=True)
+        leaving.start()
+        leaving.join(LEAVE_SECONDS)
+
+    def _leave(self) -> None:
+        with suppress(Exception), self.closing:  # the scheduler may be why the run ended
+            if self._client.status == "running":
                 self._client.cancel(list(self._running))
                 self._client.run(pickle.loads, _call(worker.release, self._id), on_error="ignore")
 
@@ -163,9 +175,12 @@ class Cluster:
             result = future.result(timeout=PATIENCE if future.status != "finished" else None)
         except Empty:
             return []
-        except TimeoutError:  # its worker died with the result, so it is running again
+        except OSError as error:
             if future.status == "error":
+                raise ClusterError(f"A worker failed ({error}). See its log.") from error
+            if not isinstance(error, TimeoutError):
                 raise
+            # Its worker died with the result, so it is running again.
             future.add_done_callback(self._done.put)
             return []
         return [(self._running.pop(future), result)]
@@ -206,8 +221,8 @@ class Cluster:
             if not isinstance(error, OSError | CancelledError) and self._client.status == "running":
                 raise
             raise ClusterError(
-                f"The scheduler was lost, or cancelled the job ({str(error).splitlines()[0:1]}). "
-                "Start it again, and repeat the command."
+                "The scheduler was lost, or it cancelled the job. Check that it is running, and "
+                "repeat the command."
             ) from None
 
 

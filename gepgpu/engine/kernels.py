@@ -15,10 +15,14 @@ from cpu_fallback.contract import (
     Floats,
     Hits,
     Indices,
+    Leading,
     Pool,
     RiskSets,
     Screen,
+    Splits,
+    Subsets,
     Tally,
+    Timeline,
 )
 
 
@@ -73,6 +77,21 @@ class Kernels(Protocol):
         self, pools: Sequence[Pool], sets: Indices | Combinations, weights: Floats, contest: Contest
     ) -> Tally:
         """Fit the sum of each set in every cohort, and reduce the fits."""
+
+    def cox_leaders(self, rows: Any, subsets: Subsets, keep: int) -> Leading:
+        """In each subset, the rows of largest LR, which takes the sign of its coefficient."""
+
+    def product_leaders(self, rows: Any, vectors: Floats, keep: int) -> Leading:
+        """For each of the (vectors, samples), the complete rows of largest absolute product."""
+
+    def running_logrank(
+        self, timeline: Timeline, orders: Indices, cuts: Indices, curves: bool
+    ) -> Splits:
+        """Test each cut of each marker. The first maximum wins.
+
+        ``orders`` is (markers, patients): the patients by ascending marker, then -1 for each who
+        has none. ``cuts`` is 1 at the places after which to cut, in a row a marker or one for all.
+        """
 
     def paired_r(self, x: Any, y: Any, ranked: bool) -> tuple[Floats, Indices]:
         """r of each row of x with the same row of y, and its number of complete samples.

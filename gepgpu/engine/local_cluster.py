@@ -10,9 +10,11 @@ import os
 import pickle
 import subprocess
 import sys
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from threading import Thread
+from time import monotonic
 from typing import Any, Self
 
 import dask
@@ -23,7 +25,7 @@ from gepgpu.engine.resources import available_cores
 from gepgpu.errors import ClusterError
 
 HOST = "127.0.0.1"
-RESTARTS = 3  # for each worker
+RESTARTS, WITHIN_SECONDS = 3, 600  # for each worker
 # Any user of this machine can reach a port on loopback. So there is no web page to reach, and
 # Dask's own ports, which run whatever code they are sent, take only this run's certificate.
 PRIVATE = {
@@ -36,6 +38,18 @@ PRIVATE = {
 log = logging.getLogger("gepgpu")
 
 
+@contextmanager
+def quiet() -> Iterator[None]:
+    """For a connection that gepgpu made: what matters is raised, or logged by gepgpu."""
+    theirs = logging.getLogger("distributed")
+    level = theirs.level
+    theirs.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        theirs.setLevel(level)
+
+
 class LocalWorkers:
     """A scheduler in this process, and a process a worker, pinned to a GPU if there are any."""
 
@@ -44,13 +58,11 @@ class LocalWorkers:
         self._threads = threads or max(available_cores() // count, 1)
         self._gpus = [] if backend == "cpu" else visible_gpus()
         self._processes: dict[int, subprocess.Popen[bytes]] = {}
-        self._restarts = 0
+        self._deaths: list[float] = []
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
-            theirs = logging.getLogger("distributed")
-            stack.callback(theirs.setLevel, theirs.level)
-            theirs.setLevel(logging.CRITICAL)  # what matters is raised, or logged here
+            stack.enter_context(quiet())
             self._security = Security.temporary()
             with dask.config.set(PRIVATE, temporary_directory=str(self._folder)):
                 cluster = LocalCluster(
@@ -81,8 +93,9 @@ class LocalWorkers:
         for number, process in self._processes.items():
             if (status := process.poll()) is None:
                 continue
-            self._restarts += 1
-            if self._restarts > RESTARTS * self._count:
+            now = monotonic()
+            self._deaths = [then for then in self._deaths if now - then < WITHIN_SECONDS] + [now]
+            if len(self._deaths) > RESTARTS * self._count:
                 raise ClusterError(
                     f"The workers keep dying (last exit status {status}). If memory is short, "
                     "lower --workers or --memory-limit."

@@ -35,6 +35,15 @@ class Permutations:
             for left in range(min(CHUNK, end - start), 0, -size):
                 yield random.permuted(np.tile(identity, (min(size, left), 1)), axis=1)
 
+    @property
+    def chunks(self) -> range:
+        """For a job whose items are the permutations themselves, CHUNK of them each."""
+        return range(-(-self.count // CHUNK))
+
+    def of_chunks(self, chunks: range) -> "Permutations":
+        start, stop = chunks.start * CHUNK, min(chunks.stop * CHUNK, self.count)
+        return replace(self, count=stop - start, first=self.first + start)
+
     def rounds(self, work: float) -> list["Permutations"]:
         """Parts to run in turn, so that not even the smallest span takes long and is lost whole.
 

@@ -11,6 +11,7 @@ from typing import Any, Generic, Protocol, TypeVar
 import numpy as np
 
 from cpu_fallback.contract import Adjustment, Counts, Floats
+from cpu_fallback.rows import HostRows
 from gepgpu.engine.identity import fingerprint
 from gepgpu.engine.kernels import Kernels
 from gepgpu.errors import writing
@@ -51,7 +52,7 @@ class Feed(Generic[Source]):
 class Shelf:
     """Filled a band of rows at a time, as they are first asked for."""
 
-    def __init__(self, kernels: Kernels, source: RowSource, band_bytes: float) -> None:
+    def __init__(self, kernels: Kernels | HostRows, source: RowSource, band_bytes: float) -> None:
         self._kernels, self._source = kernels, source
         self._rows, self._samples = source.shape
         self._band = max(int(band_bytes) // (8 * self._samples), 1)
@@ -76,7 +77,7 @@ class Shelf:
 
 
 class MemoryShelf(Shelf):
-    def __init__(self, kernels: Kernels, source: RowSource, band_bytes: float) -> None:
+    def __init__(self, kernels: Kernels | HostRows, source: RowSource, band_bytes: float) -> None:
         super().__init__(kernels, source, band_bytes)
         self._memory = kernels.reserve(*source.shape)
 
@@ -94,7 +95,7 @@ class DiskShelf(Shelf):
     """
 
     def __init__(
-        self, kernels: Kernels, source: RowSource, band_bytes: float, folder: Path
+        self, kernels: Kernels | HostRows, source: RowSource, band_bytes: float, folder: Path
     ) -> None:
         super().__init__(kernels, source, band_bytes)
         self._folder, self._seeking = folder, Lock()

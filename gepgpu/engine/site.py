@@ -4,13 +4,15 @@ import logging
 from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from threading import Lock, Semaphore
 from typing import Any, TypeVar
 
 import numpy as np
 
-from cpu_fallback.contract import Adjustment, Counts
+from cpu_fallback.contract import Adjustment, Counts, Floats
+from cpu_fallback.rows import HostRows
 from gepgpu.engine.kernels import Kernels
 from gepgpu.engine.shelves import Access, DiskShelf, Feed, MemoryShelf, Shelf
 from gepgpu.engine.task import LANES, Cost, Merger, T, Task
@@ -39,13 +41,14 @@ class Site:
         # Otherwise it returns the pages, and faulting them in again can take longer than the fits.
         np.empty(2**25 - 2**13, np.uint8)
         self._budget = memory / (2 * threads)
+        self._band_bytes = min(BAND_BYTES, self._budget / 4)
         # A worker of someone else's cluster may have more threads than a device was planned for.
         self._block_bytes = kernels.block_bytes * min(kernels.max_threads / threads, 1)
         free = kernels.free_bytes()
         self._on_device = free is not None
         self._room = memory / 4 if free is None else free / 2
         self._kept: dict[Hashable, _Kept] = {}
-        self._on_disk: dict[str | None, DiskShelf] = {}
+        self._on_disk: dict[Hashable, DiskShelf] = {}
         self._halvings = self._streak = 0
         self._stopped = self._ran_out = False
         self._lock, self._queue, self._places = Lock(), Lock(), Semaphore(threads)
@@ -104,6 +107,14 @@ class Site:
         rows = np.arange(which.start, which.stop) if isinstance(which, range) else which
         return shelf.rows(rows.astype(np.int64, copy=False), adjustment)
 
+    def host_rows(self, feed: Feed[Any], which: Counts) -> Floats:
+        """The same as a NumPy array, for the odd rows that a task needs outside a kernel."""
+        self._check_running()
+        shelf = None
+        if not feed.source.at_hand:
+            shelf = self._disk_shelf(feed, HostRows()) if self._on_device else self._shelf(feed)
+        return np.asarray(feed.source.read(which) if shelf is None else shelf.rows(which, None))
+
     def keep(self, key: Hashable, size: float, make: Callable[[], K]) -> K | None:
         """What ``make`` gives, made once a run. None if there is no room for ``size`` bytes."""
         with self._lock:
@@ -123,18 +134,19 @@ class Site:
         return value
 
     def _shelf(self, feed: Feed[Any]) -> Shelf | None:
-        source, band = feed.source, min(BAND_BYTES, self._budget / 4)
-        slow = feed.access is Access.OFTEN and not source.at_hand
+        slow = feed.access is Access.OFTEN and not feed.source.at_hand
         if slow or (self._on_device and feed.access is not Access.ONCE):
-            size = 8 * source.shape[0] * source.shape[1]
-            if shelf := self.keep(feed.key, size, lambda: MemoryShelf(self._kernels, source, band)):
+            rows, samples = feed.source.shape
+            make = partial(MemoryShelf, self._kernels, feed.source, self._band_bytes)
+            if shelf := self.keep(feed.key, 8 * rows * samples, make):
                 return shelf
-        if not slow:
-            return None
+        return self._disk_shelf(feed, self._kernels) if slow else None
+
+    def _disk_shelf(self, feed: Feed[Any], kernels: Kernels | HostRows) -> Shelf:
         with self._lock:
-            if feed.key not in self._on_disk:
-                self._on_disk[feed.key] = DiskShelf(self._kernels, source, band, self._folder)
-            return self._on_disk[feed.key]
+            if (key := (feed.key, kernels is self._kernels)) not in self._on_disk:
+                self._on_disk[key] = DiskShelf(kernels, feed.source, self._band_bytes, self._folder)
+            return self._on_disk[key]
 
     def _fitting(self, memory: float) -> int:
         if memory > self._budget:

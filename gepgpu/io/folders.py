@@ -23,7 +23,7 @@ def claiming(folder: File) -> Iterator[Path]:
     """Make a folder if need be, and keep other runs out. One made in vain is removed again."""
     if isinstance(url := located(folder), Url):
         raise InputError(f"{url} is a URL. Results need a local or mounted folder.")
-    path = Path(folder).resolve()
+    path = Path(url).resolve()
     if path in _claimed.get():
         yield path
         return

@@ -15,6 +15,7 @@ from gepgpu.io.source import File, sha256
 
 MANIFEST = ".gepgpu-files.json"  # the hash of each file of the last run
 MANIFEST_VERSION = 1
+PRECIOUS = {"signature.json", "simulation.json"}  # inputs of later runs
 _FORMULA = r"^(?=[=+\-@\t\r])"
 
 
@@ -32,8 +33,7 @@ def check_folder(folder: File, names: Collection[str], inputs: Collection[str] =
 
     Those are about to be removed, so it is refused too if one of them is among the ``inputs``.
     """
-    path = Path(folder)
-    with claiming(folder), writing(folder):
+    with claiming(folder) as path, writing(folder):
         written = _read_manifest(path)
         present = [file for file in path.glob("*") if file.name in {*names, *written}]
         needed = {os.path.realpath(name) for name in inputs}
@@ -41,6 +41,11 @@ def check_folder(folder: File, names: Collection[str], inputs: Collection[str] =
             raise InputError(
                 f"{folder} holds {examples(sorted(used))}, an input of this run, which its results "
                 "would replace. Choose another --out."
+            )
+        if lost := PRECIOUS.intersection(file.name for file in present).difference(names):
+            raise InputError(
+                f"{folder} holds {examples(lost)} and what goes with it, which another command's "
+                "results do not replace. Choose another --out."
             )
         foreign = [file.name for file in present if written.get(file.name, "") != _hash(file)]
     if foreign:

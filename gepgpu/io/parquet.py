@@ -41,17 +41,28 @@ def open_parquet_matrix(path: File, room: Room) -> Iterator[Incoming]:
             raise InputError(f"{path} has several columns named {examples(repeated)}. Rename them.")
         indexed = (schema.pandas_metadata or {}).get("index_columns", [])
         fields = [field for field in schema if field.name not in indexed]
-        ids = file.read([], use_pandas_metadata=True).to_pandas().index
+        stored = [name for name in schema.names if name in indexed]
+        ids = pd.RangeIndex(file.metadata.num_rows)
+        if len(stored) == 1:
+            ids = _column(file, stored[0])
+        elif stored or all(isinstance(column, dict) for column in indexed):
+            ids = file.read([], use_pandas_metadata=True).to_pandas().index
         if isinstance(ids, pd.RangeIndex) and fields:
             first = fields[0]
             if ids.name is None and pa.types.is_floating(first.type):
                 raise InputError(f"{path} has no ids. Put them in the first column.")
             if ids.name is None or not _is_numeric(first.type) or names_ids(first.name):
-                ids = pd.Index(file.read([first.name])[0].to_pandas(), name=fields.pop(0).name)
+                ids = _column(file, fields.pop(0).name)
         rows, names = as_ids(ids).tolist(), [field.name for field in fields]
         single = all(field.type == pa.float32() for field in fields)
         strips = _strips(file, path, rows, names, np.float32 if single else np.float64, room)
         yield Incoming(strips, "columns", rows, as_ids(names).tolist(), ids.name)
+
+
+def _column(file: Any, name: str) -> pd.Index:
+    """Not by way of pandas, which makes whole numbers with a gap into 1.0 and 3.0."""
+    corner = None if name.startswith("__index_level_") else name
+    return pd.Index(file.read([name])[0].to_pylist(), object, name=corner)
 
 
 def _strips(

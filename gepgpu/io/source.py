@@ -16,8 +16,9 @@ from gepgpu.errors import GepgpuError, InputError, StorageError, writing
 File = str | os.PathLike[str]
 
 _URL = re.compile(r"([a-z][\w+.-]*::)*[a-z][\w+.-]+://", re.IGNORECASE)
-_PASSWORD = re.compile(r"(?<=://)[^\s@/:]*(:(?!\d+/)[^\s@]*)?@")
-_QUERY = re.compile(r"(://[^\s?]*)\?[^\s'\"]*")
+# Up to the last @ before the path, or else after a password that has a / in it. Not a port.
+_USER = re.compile(r"(?<=://)(?:[^/?]*|[^/:]*:(?!\d+/)[^?]*)@")
+_URL_IN_TEXT = re.compile(r"\w+://[^\s'\"]+")
 
 
 @dataclass(frozen=True)
@@ -41,20 +42,28 @@ class Url(os.PathLike[str]):
         return self.url
 
     def __repr__(self) -> str:
-        return without_secrets(self.url)
-
-
-def without_secrets(text: str) -> str:
-    """
-    >>> without_secrets("https://me:pass@host/a.tsv?signature=1 failed")
-    'https://host/a.tsv failed'
-    """
-    return _QUERY.sub(r"\1", _PASSWORD.sub("", text))
+        return _USER.sub("", self.url).partition("?")[0]
 
 
 def located(path: File) -> File:
     """Every reader's caller passes a path through this first."""
-    return Url(path) if isinstance(path, str) and _URL.match(path) else path
+    if not (isinstance(path, str) and _URL.match(path)):
+        return path
+    return path[len("file://") :] if path.startswith("file://") else Url(path)
+
+
+def shown(path: File) -> str:
+    """
+    >>> shown("https://me@uni.edu:pass@host/my file.tsv?signature=1")
+    'https://host/my file.tsv'
+    """
+    return str(located(os.fspath(path)))
+
+
+def without_secrets(error: object, path: object = None) -> str:
+    """Another library's message, which may quote the URL as it was given or as it was encoded."""
+    text = str(error).replace(path.url, str(path)) if isinstance(path, Url) else str(error)
+    return _URL_IN_TEXT.sub(lambda url: str(Url(url[0])), text)
 
 
 def suffixes(path: File) -> list[str]:
@@ -63,13 +72,15 @@ def suffixes(path: File) -> list[str]:
 
 
 def filesystem(path: File) -> tuple[Any, str]:
-    """The fsspec file system of a URL, and the path within it."""
+    """The fsspec file system of a path or URL, and the path within it."""
     import fsspec
 
+    if not isinstance(path, Url):  # fsspec would read a::b as two file systems
+        return fsspec.filesystem("file"), Path(path).absolute().as_posix()
     try:
         system, inner = fsspec.url_to_fs(os.fspath(path))
     except (ImportError, ValueError) as error:
-        raise InputError(f"{path} cannot be opened: {without_secrets(str(error))}.") from None
+        raise InputError(f"{path} cannot be opened: {without_secrets(error, path)}.") from None
     return system, inner
 
 
@@ -114,7 +125,7 @@ def reading(path: File) -> Iterator[None]:
         if not isinstance(error, OSError | pa.ArrowException) and not isinstance(path, Url):
             raise  # but each remote file system has errors of its own
         raise InputError(
-            f"{path} cannot be read ({without_secrets(str(error))}). Check that it is whole, "
+            f"{path} cannot be read ({without_secrets(error, path)}). Check that it is whole, "
             "readable, and of the format that its name says."
         ) from None
 
@@ -129,6 +140,6 @@ def writing_to(path: File) -> Iterator[None]:
             if isinstance(error, GepgpuError) or not isinstance(path, Url):
                 raise
             raise StorageError(
-                f"Cannot write to {path} ({without_secrets(str(error))}). "
+                f"Cannot write to {path} ({without_secrets(error, path)}). "
                 "Check the address and your credentials."
             ) from None

@@ -66,6 +66,11 @@ def is_store(path: File) -> bool:
     return suffixes(path)[-1:] == [".zarr"] or any(os.path.exists(Path(path, m)) for m in marks)  # noqa: PTH110
 
 
+def _place(folder: File) -> str | Path:
+    """Zarr takes text for a URL."""
+    return folder.url if isinstance(folder, Url) else Path(folder).resolve()
+
+
 def row_checksums(band: Block) -> Checksums:
     little = np.ascontiguousarray(band, band.dtype.newbyteorder("<"))
     return np.fromiter(map(xxhash.xxh3_64_intdigest, little), np.uint64, len(band))
@@ -90,7 +95,7 @@ def write_values(folder: File, bands: Iterable[Block]) -> tuple[Any, Checksums]:
 
     def create(shape: tuple[int, ...]) -> Any:
         return zarr.create_array(
-            os.fspath(folder),
+            _place(folder),
             shape=shape,
             chunks=first.shape,
             dtype=first.dtype,
@@ -118,13 +123,13 @@ def begin_store(folder: File) -> None:
     """Mark a folder as an unfinished store of ours. Its values go in the subfolder ``values``."""
     import zarr
 
-    zarr.create_group(os.fspath(folder), attributes={"gepgpu": {"format_version": FORMAT_VERSION}})
+    zarr.create_group(_place(folder), attributes={"gepgpu": {"format_version": FORMAT_VERSION}})
 
 
 def finish_store(folder: File, store: Store) -> None:
     import zarr
 
-    group = zarr.open_group(os.fspath(folder), mode="r+")
+    group = zarr.open_group(_place(folder), mode="r+")
     for name, axis, dtype, content in (
         ("features", "feature", str, np.array(store.features, object)),
         ("samples", "sample", str, np.array(store.samples, object)),
@@ -174,7 +179,7 @@ def open_group(path: File) -> Any:
         filesystem(path)  # names a missing package
     with reading_store(str(path)):
         try:
-            return zarr.open(path.url if isinstance(path, Url) else Path(path).resolve(), mode="r")
+            return zarr.open(_place(path), mode="r")
         except FileNotFoundError:
             raise InputError(f"{path}: no such store. Check the path.") from None
 
@@ -218,5 +223,5 @@ def reading_store(name: str, fix: str = "Restore it, or convert it again.") -> I
     except (GepgpuError, MemoryError):
         raise
     except Exception as error:
-        cause = without_secrets(" ".join(str(error).split()))[:300] or type(error).__name__
-        raise StorageError(f"{name} is damaged or cannot be read ({cause}). {fix}") from None
+        cause = " ".join(without_secrets(f"{type(error).__name__}: {error}").split())[:300]
+        raise StorageError(f"{name} is damaged or cannot be read ({cause}). {fix}") from error

@@ -3,30 +3,29 @@
 from collections.abc import Iterator
 from copy import copy
 from itertools import pairwise, product
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from cpu_fallback.contract import Counts
-from gepgpu.errors import StorageError
 from gepgpu.io.store import Checksums, reading_store
 from gepgpu.io.tiles import Block, Room, Tiles
-from gepgpu.matrix.values import Chunked, Values, collect
+from gepgpu.matrix.strict import Strict, with_strict_sources
+from gepgpu.matrix.values import Chunked, Values, collect, floats
 
-LARGEST_GRAPH = 2**23  # bytes; a larger one holds data, which workers are not sent
+LARGEST_REFERENCE = 2**20  # bytes; an array that pickles to more holds its data
 UNREADABLE = "Check that it is whole and unchanged, and that every worker can read it."
 
 
 def lazy_values(array: Any, name: str) -> Values:
     if hasattr(array, "__dask_graph__"):
-        return DaskValues(array, None, None, name, UNREADABLE)
-    return ZarrValues(array, None, None, name, UNREADABLE)
+        return DaskValues(with_strict_sources(array, name), None, None, name, UNREADABLE)
+    return ZarrValues(Strict(array, name), None, None, name, UNREADABLE)
 
 
 class ZarrValues(Chunked):
     """Read in place where a band of its chunks fits in memory, and else copied into such bands."""
-
-    _verified = False
 
     def bands(self, room: Room) -> Iterator[Block]:
         if self._readable(room, 1):
@@ -37,12 +36,15 @@ class ZarrValues(Chunked):
         return tiles.bands()
 
     def settled(self, room: Room, threads: int) -> Values:
-        return self if self._readable(room, threads) else collect(self.bands(room), room, None)
+        if self._readable(room, threads) and (room.may_hold or self._is_reference()):
+            return self
+        return collect(self.bands(room), room, None)
 
     def transposed(self) -> Values:
         import dask.array
 
-        return lazy_values(dask.array.from_zarr(self.array).T, self.name)
+        array = dask.array.from_array(self.array, self.array.chunks, name=False, meta=np.ndarray)
+        return DaskValues(array.T, None, None, self.name, self.fix)
 
     def surveyed(self, digest: str, checksums: Checksums) -> Values:
         """Later reads must give what the first did."""
@@ -54,41 +56,33 @@ class ZarrValues(Chunked):
         band = int(np.diff(self.edges).max()) * self.shape[1] * self.dtype.itemsize
         return band <= room.memory / (8 * threads)
 
+    def _is_reference(self) -> bool:
+        """Whether workers can be sent it without being sent the values."""
+        import cloudpickle
+
+        sizes = []
+
+        def count(piece: Any) -> None:
+            sizes.append(memoryview(piece).nbytes)
+            if sum(sizes) > LARGEST_REFERENCE:
+                raise OverflowError
+
+        try:
+            cloudpickle.dump(self.array, SimpleNamespace(write=count))
+        except Exception:  # too large, or it holds an open file or a lock
+            return False
+        return True
+
     def _copy(self, tiles: Tiles) -> None:
         for rows, columns in product(pairwise(self.edges), pairwise(self._edges(1))):
             tiles.add(rows[0], columns[0], self._fetch(slice(*rows), slice(*columns)))
-
-    def _fetch(self, rows: slice, columns: slice = slice(None)) -> Block:
-        self._verify()
-        return super()._fetch(rows, columns)
-
-    def _stores(self) -> list[Any]:
-        return [self.array]
-
-    def _verify(self) -> None:
-        """Once in each process, since one that cannot see the store would read only fill values."""
-        for array in [] if self._verified else self._stores():
-            files = np.array(array.shards or array.chunks)
-            expected = int(np.prod(-(-np.array(array.shape) // files)))
-            found = array.nchunks_initialized // int(np.prod(files // array.chunks))
-            if found < expected:
-                raise StorageError(
-                    f"{self.name} lacks {expected - found:,} of its {expected:,} Zarr chunks, "
-                    f"which would read as {array.fill_value}. Restore them, and check that every "
-                    "worker can see them. If that is truly their value, write the array again with "
-                    'config={"write_empty_chunks": True}.'
-                )
-        self._verified = True
-
-    def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_verified": False}
 
 
 class DaskValues(ZarrValues):
     """Each thread or worker computes its own bands, where the graph lets it."""
 
     def transposed(self) -> Values:
-        return lazy_values(self.array.T, self.name)
+        return DaskValues(self.array.T, None, None, self.name, self.fix)
 
     def surveyed(self, digest: str, checksums: Checksums) -> Values:
         """Without the checksums: two processors may round one computation differently."""
@@ -101,54 +95,37 @@ class DaskValues(ZarrValues):
 
     def _readable(self, room: Room, threads: int) -> bool:
         from dask.core import flatten
-        from dask.sizeof import sizeof
 
         if not super()._readable(room, threads) or self._persisted():
             return False
         # A band that needs most of the graph, as after centring the columns, would repeat it all.
         graph, keys = self.array.dask, self.array.__dask_keys__()
-        needed = len(graph.cull(set(flatten(keys[len(keys) // 2]))))
-        held = sum(sizeof(getattr(value, "value", value)) for value in self._constants())
-        return needed * len(keys) <= 4 * len(graph) and held <= LARGEST_GRAPH
+        return len(graph.cull(set(flatten(keys[len(keys) // 2])))) * len(keys) <= 4 * len(graph)
 
     def _copy(self, tiles: Tiles) -> None:
-        self._verify()
         if self._persisted():
             super()._copy(tiles)
         else:
-            self.array.astype(self.dtype).store(_Target(tiles), lock=True, scheduler="threads")
+            self.array.store(_Target(tiles, self.dtype), lock=True, scheduler="threads")
 
     def _fetch(self, rows: slice, columns: slice = slice(None)) -> Block:
-        self._verify()
         part = self.array[rows, columns].compute(scheduler=None if self._persisted() else "sync")
-        return np.ascontiguousarray(part, self.dtype)
-
-    def _constants(self) -> list[Any]:
-        from dask.highlevelgraph import MaterializedLayer
-
-        layers = [x for x in self.array.dask.layers.values() if isinstance(x, MaterializedLayer)]
-        return [value for layer in layers for value in layer.values()]
+        return floats(part, self.dtype)
 
     def _persisted(self) -> bool:
         from distributed import futures_of
 
         return bool(futures_of(self.array))
 
-    def _stores(self) -> list[Any]:
-        import zarr
-
-        found = (getattr(value, "value", value) for value in self._constants())
-        return [array for array in found if isinstance(array, zarr.Array)]
-
 
 class _Target:
     """What Dask stores its chunks in."""
 
-    def __init__(self, tiles: Tiles) -> None:
-        self._tiles = tiles
+    def __init__(self, tiles: Tiles, dtype: Any) -> None:
+        self._tiles, self._dtype = tiles, dtype
 
     def __setitem__(self, place: tuple[slice, slice], values: Block) -> None:
-        self._tiles.add(place[0].start, place[1].start, np.asarray(values))
+        self._tiles.add(place[0].start, place[1].start, floats(values, self._dtype))
 
     def __dask_tokenize__(self) -> int:
         return id(self)

@@ -12,14 +12,14 @@ from gepgpu.errors import InputError
 from gepgpu.io.matrix import open_matrix
 from gepgpu.io.names import as_ids, names_ids
 from gepgpu.io.numbers import NumberReader
-from gepgpu.io.source import Source, file_source, located, without_secrets
+from gepgpu.io.source import Source, file_source, located, shown
 from gepgpu.io.store import Store, is_store, open_group, read_store
 from gepgpu.io.tiles import Block, Incoming, Room
 from gepgpu.matrix.lazy import lazy_values
 from gepgpu.matrix.matrix import Matrix
 from gepgpu.matrix.passes import pieces
 from gepgpu.matrix.survey import Survey, empty
-from gepgpu.matrix.values import Chunked, Held, collect
+from gepgpu.matrix.values import Chunked, Held, collect, floats
 from gepgpu.matrix.view import View
 
 # A DataFrame, a path or URL, an open gepgpu store, or a NumPy, Zarr or Dask array.
@@ -35,10 +35,12 @@ def load_matrix(
         return _from_array(data, f"the {role} array", features, samples)
     if features is not None or samples is not None:
         raise InputError("features= and samples= are for an array. A table has ids of its own.")
+    if isinstance(data, pd.Series):
+        data = data.to_frame("patient" if data.name is None else data.name)
     if isinstance(data, pd.DataFrame):
         return from_frame(data, f"the {role} table")
     if hasattr(data, "store_path"):
-        name = without_secrets(str(data.store_path))
+        name = shown(str(data.store_path))
         return from_store(read_store(data, name), name)
     if not isinstance(data, str | os.PathLike):
         raise TypeError(
@@ -53,7 +55,7 @@ def load_matrix(
 
 
 def is_array(data: MatrixLike) -> bool:
-    return type(data).__name__ in ("Array", "ndarray", "memmap")
+    return isinstance(data, np.ndarray) or type(data).__name__ == "Array"
 
 
 def from_store(store: Store, name: str) -> Matrix:
@@ -90,6 +92,10 @@ def _from_array(array: Any, name: str, features: Ids, samples: Ids) -> Matrix:
     rows, columns = _ids(features), _ids(samples)
     if array.dtype.kind not in "fiub":
         raise InputError(f"{name} holds {array.dtype}. It must hold numbers.")
+    if np.isnan(array.shape).any():
+        raise InputError(
+            f"{name} has chunks of unknown size. Call its compute_chunk_sizes() first."
+        )
     shape = len(rows), len(columns)
     if array.shape not in (shape, shape[::-1]):
         raise InputError(
@@ -99,8 +105,8 @@ def _from_array(array: Any, name: str, features: Ids, samples: Ids) -> Matrix:
     if not all(shape):
         raise empty(name)
     if isinstance(array, np.ndarray):
-        values = array if array.dtype in (np.float32, np.float64) else array.astype(np.float64)
-        return _held(values if array.shape == shape else values.T, name, rows, columns)
+        dtype = np.float32 if array.dtype == np.float32 else np.float64
+        return _held(floats(array if array.shape == shape else array.T, dtype), name, rows, columns)
     lazy = lazy_values(array, name)
     view = View(lazy if array.shape == shape else lazy.transposed())
     return Matrix(view, rows, columns, Source(name, ""))

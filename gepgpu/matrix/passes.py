@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cpu_fallback.contract import Floats
+from cpu_fallback.contract import Counts, Floats
 from gepgpu.engine.engine import Engine
 from gepgpu.engine.site import Site
 from gepgpu.engine.task import Arrays, Cost, concatenated, summed
@@ -26,6 +26,16 @@ def total(engine: Engine, view: View, measure: Measure, label: str) -> Arrays:
 def by_row(engine: Engine, view: View, measure: Measure, label: str) -> Arrays:
     """The same, where it gives arrays with an entry a row."""
     return _run(engine, _Pass(view, measure, concatenated), label)
+
+
+def fetch(engine: Engine, view: View, rows: Counts) -> Floats:
+    """A few rows, for the client itself."""
+    some, places = view.take(rows)
+    return np.asarray(by_row(engine, some, _transposed, "Reading rows")[0].T[places])
+
+
+def _transposed(block: Floats) -> tuple[Floats]:
+    return (block.T,)
 
 
 def pieces(rows: range, samples: int) -> Iterator[range]:

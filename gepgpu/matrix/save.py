@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from gepgpu.io.source import File
+from gepgpu.io.source import File, located
 from gepgpu.io.store import Store, begin_store, finish_store, write_values
 from gepgpu.io.tiles import Incoming, Room
 from gepgpu.matrix.survey import Survey
@@ -21,7 +21,7 @@ def save_matrix(
     """
     survey = Survey(name, incoming.rows, incoming.columns)
     begin_store(folder)
-    inside = f"{os.fspath(folder).rstrip('/')}/values"
+    inside = located(f"{os.fspath(folder).rstrip('/')}/values")
     values, checksums = write_values(inside, survey.watch(incoming.bands(room)))
     ids = incoming.rows, incoming.columns
     finish_store(folder, Store(values, checksums, *ids, incoming.corner, survey.extent, origin))

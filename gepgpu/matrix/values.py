@@ -18,8 +18,8 @@ from gepgpu.io.tiles import Block, Incoming, Room, contiguous
 
 DAMAGED = "Restore it, or convert it again. On a cluster, every worker must see it at that path."
 UNSHARED = (
-    "On a cluster, every worker must see that path: choose an --out on a disk that they share, or "
-    "gepgpu convert the matrix to a store that they can read."
+    "On a cluster, every worker must see that path: choose an --out (in Python, also the Cohort's "
+    "scratch=) on a disk that they share, or gepgpu convert the matrix to a store they can read."
 )
 
 
@@ -138,7 +138,7 @@ class Chunked(Values):
         return np.append(np.arange(0, length, self.array.chunks[axis]), length)
 
     def _fetch(self, rows: slice, columns: slice = slice(None)) -> Block:
-        return np.ascontiguousarray(self.array[rows, columns], self.dtype)
+        return floats(self.array[rows, columns], self.dtype)
 
     def _band(self, number: int) -> Block:
         rows = slice(*self.edges[number : number + 2].tolist())
@@ -154,6 +154,11 @@ class Chunked(Values):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _last=local())
+
+
+def floats(values: Any, dtype: Any) -> Block:
+    """C-contiguous, with NaN for what a masked array masks."""
+    return contiguous(np.asarray(np.ma.filled(values.astype(dtype, copy=False), np.nan)))
 
 
 def collect(bands: Iterable[Block], room: Room, digest: str | None) -> Values:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from cpu_fallback.contract import Counts, Floats
+from cpu_fallback.contract import FLAT, Counts, Floats
 from gepgpu.matrix.values import Values
 
 
@@ -18,6 +18,7 @@ class View:
         missing_below: lower values are missing.
         clip: values are limited to plus and minus this.
         totals: each sample's total count, for logcpm.
+        z_scores: each row is standardised.
         ranked: each row is replaced by its midranks.
     """
 
@@ -28,6 +29,7 @@ class View:
     clip: float | None = None
     transform: str = "none"
     totals: Floats | None = None
+    z_scores: bool = False
     ranked: bool = False
 
     @property
@@ -65,6 +67,16 @@ class View:
             block = (np.log2 if self.transform == "log2" else np.log10)(np.maximum(block, 1))
         elif self.transform != "none":
             block = np.log2(1 + (block if self.totals is None else block * (1e6 / self.totals)))
+        if self.z_scores:
+            block = standardised(block)
         if self.ranked:
             block = np.ascontiguousarray(pd.DataFrame(block).rank(axis=1).to_numpy())
         return block
+
+
+def standardised(block: Floats) -> Floats:
+    """Each row less its mean, over its standard deviation. A constant one becomes 0."""
+    count = (block == block).sum(axis=1, keepdims=True)
+    mean = np.nansum(block, axis=1, keepdims=True) / np.maximum(count, 1)
+    sd = np.sqrt(np.nansum((block - mean) ** 2, axis=1, keepdims=True) / np.maximum(count - 1, 1))
+    return np.asarray((block - mean) / np.where(sd > FLAT * np.abs(mean), sd, np.inf))

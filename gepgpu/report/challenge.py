@@ -51,7 +51,14 @@ def challenge_page(summary: Mapping[str, Any], tables: Mapping[str, pd.DataFrame
     rival = {"rank": "Rank", "features": "Features", "hr": "Hazard ratio", "p": "p"}
     rival |= {f"p_{name}": f"p, {name.replace('_', ' ')}" for name in cohorts.index[1:]}
     cascade = {"n_cascade": "Better here and in all above"} if len(cohorts) > 1 else {}
-    rows = [Rows("The signature", cohorts, own | RANK | cascade, "cohorts.tsv")]
+    rows = [
+        Rows(
+            "The signature",
+            cohorts,
+            own | {"p_permutation": "Permutation p"} | RANK | cascade,
+            "cohorts.tsv",
+        )
+    ]
     if len(sizes) > 1:
         headings = {"size": "Size", "exhaustive": "All scored", **RANK}
         rows.append(Rows("Rivals by size", sizes, headings, "sizes.tsv", most=30))
@@ -69,6 +76,15 @@ def challenge_page(summary: Mapping[str, Any], tables: Mapping[str, pd.DataFrame
         "empirical p is (1 + better + tied) / (1 + rivals). A rank in a cohort that helped to "
         "choose the signature is optimistic."
     )
+    if count := summary["options"]["permutations"]:
+        numbers["Permutation p" + " (optimistic)" * summary["optimistic"]] = summary[
+            "p_permutation"
+        ]
+        method += (
+            f" The permutation p compares the same score under {count:,} permutations of the "
+            "outcomes. It asks whether the signature predicts at all; the rivals ask whether it "
+            "predicts better than other genes do."
+        )
     return Page("A signature against its rivals", numbers, figures, rows, method)
 
 

@@ -13,19 +13,24 @@ import pandas as pd
 from cpu_fallback import contract as c
 from cpu_fallback.contract import Contest, Floats
 from gepgpu.cohort import Account, Cohort
+from gepgpu.engine.permutations import MAX_PERMUTATIONS, Permutations
 from gepgpu.errors import InputError, check_count
 from gepgpu.io.source import File
+from gepgpu.matrix.passes import fetch
 from gepgpu.matrix.scale import looks_unlogged
 from gepgpu.report.challenge import challenge_page
 from gepgpu.result import Result
 from gepgpu.run import Run, refuse_if_too_large
-from gepgpu.signatures.signature import Signature, SignatureLike, load_signature
+from gepgpu.signature.definition import Signature, combine
+from gepgpu.signature.load import SignatureLike
+from gepgpu.signature.stored import patient_hashes
 from gepgpu.survival.challenge_tables import leaders_table, totals_tables
 from gepgpu.survival.contest import Standings, fit_sums
-from gepgpu.survival.fits import ranking, statuses
+from gepgpu.survival.fits import permutation_p, permuted_chi2, ranking, statuses
 from gepgpu.survival.outcome import OutcomeOptions, Patients, patients_of
 from gepgpu.survival.rivals import Rivals, rank_of
-from gepgpu.survival.roster import Roster, pool_roster, signature_roster
+from gepgpu.survival.roster import Roster, load_in_terms_of, pool_roster, signature_roster
+from gepgpu.survival.scoring import read_annotation
 
 DRAWS = 100_000
 MAX_RIVALS = 10**12
@@ -38,6 +43,7 @@ def challenge(
     *,
     signature: SignatureLike,
     pool: SignatureLike | None = None,
+    genes: pd.DataFrame | File | None = None,
     formula: str | None = None,
     draws: int | None = None,
     exhaustive: bool = False,
@@ -45,6 +51,7 @@ def challenge(
     validate: Sequence[Cohort | tuple[Any, Any]] = (),
     chosen_here: bool = False,
     top: int = 100,
+    permutations: int = 10_000,
     time: str = "time",
     event: str = "event",
     event_value: object = None,
@@ -61,8 +68,10 @@ def challenge(
     """Rank a signature among rivals from a pool, by the likelihood-ratio p of a Cox model.
 
     Args:
-        signature: a list of features, a mapping from features to weights, or a file of either.
+        signature: a published name, a signature.json, a list of features, a mapping from features
+            to weights, or a file of either.
         pool: the features that rivals are made of, in the same forms. By default, all.
+        genes: a table of ids and gene symbols, to find members on another platform.
         formula: "mean-difference", "signed-mean" or "weighted". By default, from the weights.
         draws: distinct rivals of each size; 100,000 by default. With no more than that, all.
         exhaustive: score every combination instead.
@@ -70,6 +79,7 @@ def challenge(
         validate: further cohorts, or (expression, clinical) pairs, to follow the winners through.
         chosen_here: the signature was chosen in ``cohort``, so its rank there is optimistic.
         top: how many of the best rivals to list.
+        permutations: of the outcomes, for p_permutation: a second null, beside the rivals.
 
     The other options are those of ``scan``, and apply to every cohort.
 
@@ -81,6 +91,7 @@ def challenge(
         if exhaustive and draws is not None:
             raise InputError("Give --draws or --exhaustive, not both.")
         check_count("--draws", DRAWS if draws is None else draws, 1)
+        check_count("--permutations", permutations, 0, MAX_PERMUTATIONS)
         check_count("--top", top, 1, MAX_TOP)
         if isinstance(validate, Cohort) or not all(
             isinstance(v, Cohort | tuple | list) for v in validate
@@ -91,10 +102,13 @@ def challenge(
         for number, other in enumerate(validate, 1):
             cohorts.append(_validation_patients(other, number, options, cohorts, run))
 
-        members, candidates = _load(signature, "signature", run), None
+        matrix = cohorts[0].matrix
+        symbols = read_annotation(genes, matrix.features, run)
+        members = load_in_terms_of(signature, "signature", matrix, symbols, run)
         members = replace(members, formula=formula or members.formula)
-        if pool is not None:
-            candidates = _load(pool, "pool", run)
+        candidates = None if pool is None else load_in_terms_of(pool, "pool", matrix, symbols, run)
+        if members.standardised:
+            cohorts = [replace(each, matrix=each.matrix.viewed(z_scores=True)) for each in cohorts]
         own = signature_roster(members, candidates, cohorts, run)
         roster, singles = pool_roster(candidates, own, cohorts, run)
         rivals = _rivals(own, roster, sizes, None if exhaustive else draws or DRAWS, seed)
@@ -119,11 +133,16 @@ def challenge(
 
         tables = {"top": leaders_table(standings.best, rivals, roster, pools, run.engine)}
         tables |= totals_tables(standings, own_fits, rivals)
+        if permutations:
+            tables["cohorts"]["p_permutation"] = _against_permuted(
+                own, cohorts, own_fits[c.LR], permutations, run
+            )
         if validate:
             tables["survivors"] = leaders_table(
                 standings.survivors, rivals, roster, pools, run.engine
             )
         best_singles = {roster.names[i] for i in ranking(singles[0])[: len(own.names)]}
+        chosen_here = _note_training(members, own, cohorts, run) or chosen_here
         optimistic = chosen_here or (best_singles == set(own.names) != set(roster.names))
         _add_caveats(run, tables["cohorts"], optimistic=optimistic, chosen_here=chosen_here)
 
@@ -131,6 +150,7 @@ def challenge(
         up = (own.lent_weights > 0).sum()
         headline = {
             **{key: ranks[0][key] for key in ("n_tested", "n_better", "n_tied", "p_empirical")},
+            "p_permutation": ranks[0].get("p_permutation"),
             "optimistic": optimistic,
             "exhaustive": all(sets.exhaustive for sets in rivals.values()),
             **({"n_survivors": ranks[-1]["n_cascade"]} if validate else {}),
@@ -139,16 +159,45 @@ def challenge(
             "score": f"{own.formula} of {up} up and {len(own.names) - up} down",
             "pool_size": len(roster.names),
             "cohorts": ranks,
-            **cohorts[0].counts(),
+            **cohorts[0].outcome.counts(),
         }
         return run.finish(_finding(headline), headline, tables, challenge_page)
 
 
-def _load(given: SignatureLike, role: str, run: Run) -> Signature:
-    loaded, source = load_signature(given, f"--{role}")
-    if source is not None:
-        run.inputs[role] = source
-    return loaded
+def _against_permuted(
+    own: Roster, cohorts: list[Patients], chi2: Floats, count: int, run: Run
+) -> list[float]:
+    """The second null: in each cohort, the p of the signature's score among permuted outcomes."""
+    p, weights = [], own.weights_of(np.arange(len(own.names), dtype=np.int32))
+    for feed, rows, patients, real in zip(own.feeds, own.rows, cohorts, chi2, strict=True):
+        score = combine(weights, fetch(run.engine, feed.source, rows))
+        outcome = patients.outcome.take(has := ~np.isnan(score))
+        shuffles = Permutations(count, int(has.sum()), run.options["seed"])
+        p.append(
+            float(
+                permutation_p(
+                    real, permuted_chi2(run.engine, score[has], outcome.risk_sets, shuffles)
+                )
+            )
+        )
+    return p
+
+
+def _note_training(signature: Signature, own: Roster, cohorts: list[Patients], run: Run) -> bool:
+    """Whether a discovered signature was built on patients of the primary cohort."""
+    counts = []
+    for feed, rows, patients in (
+        zip(own.feeds, own.rows, cohorts, strict=True) if signature.patients else []
+    ):
+        hashes = patient_hashes(patients.matrix.samples, fetch(run.engine, feed.source, rows))
+        counts.append(int(np.isin(hashes, signature.patients).sum()))
+    for number, count in enumerate(counts[1:], 1):
+        if count:
+            run.note(
+                f"The signature was built on {count:,} patients of validation cohort {number}, so "
+                "its rank there is optimistic."
+            )
+    return any(counts[:1])
 
 
 def _validation_patients(
@@ -242,6 +291,10 @@ def _finding(headline: Mapping[str, Any]) -> str:
         f"(empirical p = {headline['p_empirical']:.2g}"
         f"{', optimistic' * headline['optimistic']})"
     )
+    if headline["p_permutation"] is not None:
+        text = text.replace(
+            ")", f"; against permuted outcomes, p = {headline['p_permutation']:.2g})"
+        )
     if later := headline["cohorts"][1:]:
         ranks = ", ".join(f"{cohort['p_empirical']:.2g}" for cohort in later)
         text += (

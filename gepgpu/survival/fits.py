@@ -1,19 +1,19 @@
-"""Cox fits of every row of a matrix, and what a table says about a batch of fits."""
+"""Cox fits of every row of a matrix or of one covariate, and what a table says about them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cpu_fallback import contract as c
 from cpu_fallback.contract import Counts, Floats, RiskSets
 from gepgpu.engine.engine import Engine
-from gepgpu.engine.permutations import Permutations
+from gepgpu.engine.permutations import CHUNK, Permutations
 from gepgpu.engine.shelves import Access, Feed
 from gepgpu.engine.site import Site
-from gepgpu.engine.task import MIN_SPAN, Cost
+from gepgpu.engine.task import LANES, MIN_SPAN, Cost, concatenated
 from gepgpu.survival.outcome import Patients
 
 TESTS = {"lr": c.LR, "wald": c.WALD, "score": c.SCORE}
@@ -64,6 +64,63 @@ def fit_permuted(
         fits, largest = task.run(engine, part.label("Fitting features", permutations))
         maxima.append(largest)
     return fits, np.concatenate(maxima)
+
+
+@dataclass(frozen=True)
+class _FitOne:
+    """Gives one covariate's fit or, where there are permutations, its chi-square under each."""
+
+    values: Floats
+    risk_sets: RiskSets
+    permutations: Permutations | None = None
+
+    def __call__(self, site: Site, block: range) -> tuple[Floats]:
+        row = site.kernels.upload(self.values[None])
+        if self.permutations is None:
+            return (site.kernels.cox_fit(row, self.risk_sets),)
+        batches = self.permutations.of_chunks(block).batches()
+        return self.merge(
+            [(site.kernels.cox_maxima(row, self.risk_sets, b, c.LR),) for b in batches]
+        )
+
+    def merge(self, parts: Sequence[tuple[Floats]]) -> tuple[Floats]:
+        return concatenated(parts)
+
+
+class Ratio(NamedTuple):
+    """A hazard ratio, its 95% interval and its likelihood-ratio p."""
+
+    hr: float
+    low: float
+    high: float
+    p: float
+
+
+def hazard_ratio(engine: Engine, values: Any, risk_sets: RiskSets, widening: float = 1) -> Ratio:
+    """For a unit of one covariate. ``widening`` multiplies the standard error."""
+    task, n = _FitOne(np.asarray(values, np.float64), risk_sets), len(values)
+    (fits,) = engine.fold(task, range(1), Cost(24 * n, n), "Fitting a hazard ratio")
+    fits[c.SE] *= widening
+    columns = estimates(fits)
+    ratios = (float(columns[name][0]) for name in ("hr", "hr_low", "hr_high"))
+    return Ratio._make([*ratios, float(chi2_p(fits[c.LR])[0])])
+
+
+def permuted_chi2(
+    engine: Engine, values: Floats, risk_sets: RiskSets, shuffles: Permutations
+) -> Floats:
+    """The likelihood-ratio chi-square of one covariate, or 0, under each permutation."""
+    task, cost = (
+        _FitOne(values, risk_sets, shuffles),
+        Cost(80 * CHUNK, LANES * CHUNK * len(values), on_host=True),
+    )
+    return engine.fold(task, shuffles.chunks, cost, "Permuting outcomes")[0]
+
+
+def permutation_p(real: Floats, permuted: Floats) -> Floats:
+    """(1 + permuted statistics at least as large) / (1 + permutations), for each real one."""
+    smaller = np.searchsorted(np.sort(permuted), real - c.TIE * (1 + np.abs(real)))
+    return np.where(np.isnan(real), np.nan, (1 + len(permuted) - smaller) / (1 + len(permuted)))
 
 
 def chi2_p(chi2: Floats) -> Floats:

@@ -3,8 +3,10 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from cpu_fallback.contract import Floats, RiskSets
@@ -31,21 +33,49 @@ class OutcomeOptions:
 
 
 @dataclass(frozen=True)
-class Patients:
-    """The samples that have an outcome: their expression on the log scale, times and events."""
+class Outcome:
+    """The time and status of the samples that have both."""
 
-    matrix: Matrix
+    samples: pd.Index
     time: Floats
     event: NDArray[np.bool_]
-    risk_sets: RiskSets
+    ties: str
+
+    @cached_property
+    def risk_sets(self) -> RiskSets:
+        return risk_sets(self.time, self.event, self.ties)
+
+    def take(self, mask: NDArray[np.bool_]) -> "Outcome":
+        return Outcome(self.samples[mask], self.time[mask], self.event[mask], self.ties)
 
     def counts(self) -> dict[str, int]:
-        events = int(self.event.sum())
-        total = len(self.event)
+        events, total = int(self.event.sum()), len(self.event)
         return {"samples_used": total, "n_events": events, "n_censored": total - events}
 
 
+@dataclass(frozen=True)
+class Patients:
+    """An outcome, with those samples' expression on the log scale."""
+
+    matrix: Matrix
+    outcome: Outcome
+
+    @property
+    def time(self) -> Floats:
+        return self.outcome.time
+
+    @property
+    def risk_sets(self) -> RiskSets:
+        return self.outcome.risk_sets
+
+
 def patients_of(cohort: Cohort, options: OutcomeOptions, run: Run, account: Account) -> Patients:
+    outcome = outcome_of(cohort, options, account)
+    matrix = run.ready(cohort.expression.select(outcome.samples))
+    return Patients(on_log_scale(matrix, options.transform, run.engine), outcome)
+
+
+def outcome_of(cohort: Cohort, options: OutcomeOptions, account: Account) -> Outcome:
     check_choice("--ties", options.ties, TIES)
     table = cohort.clinical
     if table is None:
@@ -64,15 +94,13 @@ def patients_of(cohort: Cohort, options: OutcomeOptions, run: Run, account: Acco
             f"time and a status. A Cox model needs an event and {MIN_SAMPLES} samples: check "
             "--time, --event and --event-value."
         )
-    matrix = run.ready(cohort.matrix.select(cohort.samples[known]))
-    matrix = on_log_scale(matrix, options.transform, run.engine)
-    return Patients(matrix, time, happened, risk_sets(time, happened, options.ties))
+    return Outcome(cohort.samples[known], time, happened, options.ties)
 
 
 def risk_sets(time: Floats, event: NDArray[np.bool_], ties: str = "efron") -> RiskSets:
     """Times are tied where they differ by the tolerance, absolutely or relative to their mean."""
     distinct, which = np.unique(time, return_inverse=True)
-    apart = np.diff(distinct) > TIME_TOLERANCE * max(1.0, distinct.mean())
+    apart = np.diff(distinct) > TIME_TOLERANCE * max(1.0, distinct.sum() / max(len(distinct), 1))
     rank = np.concatenate([[0], np.cumsum(apart)])[which]
     order = np.lexsort((event, -rank))
     positions = np.flatnonzero(event[order])

@@ -1,6 +1,7 @@
 """Finds a signature's and a pool's features in every cohort, and prepares them for the kernels."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,10 +11,14 @@ from cpu_fallback.contract import Counts, Floats, Indices
 from gepgpu.engine.engine import Engine
 from gepgpu.engine.shelves import Access, Feed
 from gepgpu.errors import InputError, examples
+from gepgpu.io.annotation import Symbols
+from gepgpu.matrix.matrix import Matrix
 from gepgpu.matrix.passes import by_row
 from gepgpu.matrix.view import View
 from gepgpu.run import Run
-from gepgpu.signatures.signature import MEAN_DIFFERENCE, WEIGHTED, Signature
+from gepgpu.signature.definition import MEAN_DIFFERENCE, WEIGHTED, Signature, shares
+from gepgpu.signature.load import SignatureLike, load_signature
+from gepgpu.signature.members import in_terms_of, labels
 from gepgpu.survival.fits import fit_rows
 from gepgpu.survival.outcome import Patients
 from gepgpu.survival.pools import Pools, PoolSource
@@ -43,15 +48,14 @@ class Roster:
             return np.full(size, float(size if self.formula == WEIGHTED else 1))
         # Spread evenly, so that a set of another size has the same mix of directions.
         lent = self.lent_weights[(2 * np.arange(size) + 1) * len(self.lent_weights) // (2 * size)]
-        return size * (lent if self.formula == WEIGHTED else _signed_shares(lent, self.formula))
+        return size * shares(lent, self.formula)
 
     def weights_of(self, members: Indices) -> Floats:
         """The weight that each member of one set has in its score."""
         places = self.weights(len(members))
         if self.own_weights is None:
             return places / len(members)
-        own = self.own_weights[members]
-        return own if self.formula == WEIGHTED else _signed_shares(own, self.formula)
+        return shares(self.own_weights[members], self.formula)
 
     def pools(self, engine: Engine, cohorts: list[Patients]) -> Pools:
         scales, sides = np.ones(len(self.names)), np.zeros(len(self.names), np.int32)
@@ -88,29 +92,28 @@ def _fit_singly(
     return feeds, np.stack(places), np.stack(fits)
 
 
-def _signed_shares(directions: Floats, formula: str) -> Floats:
-    up = directions > 0
-    peers = np.where(up, up.sum(), (~up).sum()) if formula == MEAN_DIFFERENCE else len(up)
-    return np.asarray(np.sign(directions) / peers)
+def load_in_terms_of(
+    given: SignatureLike, role: str, matrix: Matrix, symbols: Symbols, run: Run
+) -> Signature:
+    loaded, source = load_signature(given, f"--{role}")
+    if source is not None:
+        run.inputs[role] = source
+    return in_terms_of(loaded, matrix.features, symbols, run.account.notes)
 
 
-def labels(features: pd.Index) -> pd.Index:
-    """Unique names: features that share the id A become A#1, A#2 and so on."""
-    if not features.has_duplicates:
-        return features
-    copy = pd.Series(features).groupby(features.to_numpy()).cumcount() + 1
-    unique = features.where(~features.duplicated(keep=False), features + "#" + copy.astype(str))
-    if unique.has_duplicates:
-        clash = examples(unique[unique.duplicated()])
-        raise InputError(f"The id {clash} is also the name of a repeated id's copy. Rename it.")
-    return unique
+def pool_rows(pool: Signature | None, matrix: Matrix, run: Run) -> Counts:
+    """In one cohort."""
+    names, _, rows, present = _listed(pool, [matrix])
+    if not present.all():
+        run.note(f"Left out of the pool, as absent: {examples(names[~present])}.")
+    return np.asarray(rows[0, present])
 
 
 def signature_roster(
     signature: Signature, pool: Signature | None, cohorts: list[Patients], run: Run
 ) -> Roster:
     names = list(signature.features)
-    rows = _find(names, cohorts)
+    rows = _find(names, [patients.matrix for patients in cohorts])
     for patients, found in zip(cohorts, rows, strict=True):
         if absent := [name for name, row in zip(names, found, strict=True) if row < 0]:
             _refuse_absent(absent, patients)
@@ -135,22 +138,7 @@ def pool_roster(
     pool: Signature | None, signature: Roster, cohorts: list[Patients], run: Run
 ) -> tuple[Roster, Floats]:
     """The pool's features that vary in every cohort, and each one's own chi-square there."""
-    features = cohorts[0].matrix.features
-    weights = None if pool is None or pool.weights is None else np.array(pool.weights)
-    names = labels(features).to_numpy() if pool is None else np.array(pool.features, object)
-    if pool is not None and features.has_duplicates:  # a shared id brings all its rows
-        copies = pd.Series(labels(features)).groupby(features.to_numpy()).agg(list)
-        groups = [copies.get(name, [name]) for name in names]
-        names = np.array([name for group in groups for name in group], object)
-        weights = None if weights is None else np.repeat(weights, list(map(len, groups)))
-    rows = _find(list(names), cohorts)
-    present = (rows >= 0).all(axis=0)
-    if not present.any() or (pool is not None and 2 * present.sum() < len(names)):
-        raise InputError(
-            f"Only {present.sum():,} of the pool's {len(names):,} features are in every cohort. "
-            f"The pool has {examples(names[~present])}; {cohorts[0].matrix.source} has "
-            f"{examples(features)}. Spell them alike, or trim --pool."
-        )
+    names, weights, rows, present = _listed(pool, [patients.matrix for patients in cohorts])
     chi2, places = np.full(rows.shape, np.nan), np.zeros_like(rows)
     feeds, places[:, present], singles = _fit_singly(rows[:, present], cohorts, run.engine)
     chi2[:, present] = singles[:, c.LR]
@@ -172,12 +160,33 @@ def pool_roster(
     return roster, chi2[:, kept]
 
 
-def _find(names: list[str], cohorts: list[Patients]) -> Counts:
+def _listed(
+    pool: Signature | None, matrices: list[Matrix]
+) -> tuple[Any, Floats | None, Counts, Any]:
+    """The pool's names and weights, their rows in each matrix, and which are in them all."""
+    features = matrices[0].features
+    weights = None if pool is None or pool.weights is None else np.array(pool.weights)
+    names = labels(features).to_numpy() if pool is None else np.array(pool.features, object)
+    if pool is not None and features.has_duplicates:  # a shared id brings all its rows
+        copies = pd.Series(labels(features)).groupby(features.to_numpy()).agg(list)
+        groups = [copies.get(name, [name]) for name in names]
+        names = np.array([name for group in groups for name in group], object)
+        weights = None if weights is None else np.repeat(weights, list(map(len, groups)))
+    rows = _find(list(names), matrices)
+    present = (rows >= 0).all(axis=0)
+    if not present.any() or (pool is not None and 2 * present.sum() < len(names)):
+        raise InputError(
+            f"Only {present.sum():,} of the pool's {len(names):,} features are in every cohort. "
+            f"The pool has {examples(names[~present])}; {matrices[0].source} has "
+            f"{examples(features)}. Spell them alike, or trim --pool."
+        )
+    return names, weights, rows, present
+
+
+def _find(names: list[str], matrices: list[Matrix]) -> Counts:
     """Rows, or -1. Copies of an id are told apart only in matrices with the same list of ids."""
-    first = cohorts[0].matrix.features
-    found = []
-    for patients in cohorts:
-        features = patients.matrix.features
+    first, found = matrices[0].features, []
+    for features in (matrix.features for matrix in matrices):
         rows = labels(features).get_indexer(names)
         if not features.equals(first):
             rows[features.duplicated(keep=False)[rows]] = -1
@@ -194,5 +203,5 @@ def _refuse_absent(absent: list[str], patients: Patients) -> None:
         )
     raise InputError(
         f"{source} lacks {examples(absent, 20)} of the signature. Its features are spelt like "
-        f"{examples(features[:3])}. Correct the signature, or remove those members."
+        f"{examples(features[:3])}. Correct the signature, remove those members, or give --genes."
     )

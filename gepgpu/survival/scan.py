@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cpu_fallback.contract import STATUS, STATUS_NAMES, TIE, Floats
+from cpu_fallback.contract import STATUS, STATUS_NAMES
 from gepgpu.cohort import Cohort
 from gepgpu.engine.permutations import MAX_PERMUTATIONS, Permutations
 from gepgpu.errors import check_choice, check_count
@@ -14,7 +14,15 @@ from gepgpu.io.source import File
 from gepgpu.report.scan import scan_page
 from gepgpu.result import Result
 from gepgpu.run import Run, refuse_if_too_large
-from gepgpu.survival.fits import TESTS, chi2_p, estimates, fit_permuted, ranking, statuses
+from gepgpu.survival.fits import (
+    TESTS,
+    chi2_p,
+    estimates,
+    fit_permuted,
+    permutation_p,
+    ranking,
+    statuses,
+)
 from gepgpu.survival.outcome import OutcomeOptions, patients_of
 from gepgpu.survival.qvalue import estimate_pi0, q_values
 
@@ -88,7 +96,7 @@ def scan(
         q[tested] = q_values(p, pi0 or 1.0)
         columns |= {"q": q, "status": statuses(fits)}
         if permutations:
-            columns["p_fwer"] = family_wise_p(chi2, maxima)
+            columns["p_fwer"] = permutation_p(chi2, maxima)
         table = run.by_feature(patients.matrix, columns).iloc[ranking(chi2)]
 
         counts = np.bincount(fits[STATUS].astype(np.intp)).tolist()
@@ -99,15 +107,9 @@ def scan(
             "n_significant": (q < LEVEL).sum(),
             **({"n_significant_fwer": (table.p_fwer < LEVEL).sum()} if permutations else {}),
             "statuses": {name: n for name, n in zip(STATUS_NAMES, counts, strict=False) if n},
-            **patients.counts(),
+            **patients.outcome.counts(),
         }
         return run.finish(_finding(table, headline, test), headline, {"genes": table}, scan_page)
-
-
-def family_wise_p(chi2: Floats, maxima: Floats) -> Floats:
-    """(1 + permuted maxima at least as large) / (1 + permutations): the single-step max-T."""
-    smaller = np.searchsorted(np.sort(maxima), chi2 - TIE * (1 + chi2))
-    return np.where(np.isnan(chi2), np.nan, (1 + len(maxima) - smaller) / (1 + len(maxima)))
 
 
 def _finding(table: pd.DataFrame, headline: Mapping[str, Any], test: str) -> str:

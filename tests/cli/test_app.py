@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import gepgpu
-from gepgpu.cli import analyses
+from gepgpu.cli import analyses, signatures
 from gepgpu.cli.app import main
 from tests.simulate import copy_number_tables, survival_tables
 
@@ -73,13 +73,15 @@ def test_a_command_gives_what_its_function_gives(backend, tmp_path, capsys, name
     assert capsys.readouterr().out == f"{expected}\nReport: out/report.html\n"
 
 
-@pytest.mark.parametrize("name", ["scan", "challenge", "correlate"])
+@pytest.mark.parametrize(
+    "name", ["scan", "challenge", "correlate", "discover", "cutpoint", "score"]
+)
 def test_flags_are_the_functions_keywords_with_the_same_defaults(name):
     keywords = dict(inspect.signature(getattr(gepgpu, name)).parameters)
-    flags = inspect.signature(getattr(analyses, f"{name}_command")).parameters
+    flags = inspect.signature((vars(analyses) | vars(signatures))[f"{name}_command"]).parameters
     del keywords["cohort"]
     assert set(flags) == {"expression", "clinical", *keywords}
-    for key in keywords.keys() - {"out", "validate"}:
+    for key in keywords.keys() - {"out", "validate", "use", "at"}:
         assert flags[key].default == keywords[key].default, key
         assert keywords[key].kind == inspect.Parameter.KEYWORD_ONLY
     assert run(f"{name} --help") == 0

@@ -68,7 +68,12 @@ def test_a_scan_uploads_its_matrix_once_and_brings_back_only_fits_and_maxima(emu
 def test_an_exhaustive_challenge_moves_nothing_for_each_rival(emulator):
     signature = ["g0", "g1", "g2", "g3"]
     result = gepgpu.challenge(
-        survival_cohort(45, 20), signature=signature, exhaustive=True, backend="gpu", threads=1
+        survival_cohort(45, 20),
+        signature=signature,
+        exhaustive=True,
+        permutations=0,
+        backend="gpu",
+        threads=1,
     )
     assert sum(emulator.uploads) + sum(emulator.downloads) < result.summary["n_tested"]
 

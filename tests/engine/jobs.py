@@ -26,6 +26,7 @@ def analysis(name, form=lambda frame, clinical=None: Cohort(frame, clinical), se
     cohort = form(*survival_tables(150, seed=0, effect=0.4, missing=0.01))
     if name == "scan":
         return gepgpu.scan(cohort, permutations=270, **options)
+    options["permutations"] = 300
     other = form(*survival_tables(150, seed=1, effect=0.4, missing=0.01))
     options |= {"sizes": "1,2,40", "draws": 1500} if name == "draws" else {"exhaustive": True}
     return gepgpu.challenge(cohort, signature={"g0": 1, "g7": -2}, validate=[other], **options)

@@ -25,6 +25,7 @@ from tests.engine.jobs import ANALYSES, analysis, assert_same, expected
 from tests.simulate import assert_same_tables, survival_cohort, survival_tables
 
 distributed = pytest.importorskip("distributed")
+zarr = pytest.importorskip("zarr")
 da = pytest.importorskip("dask.array")
 
 from gepgpu.engine import cluster, local_cluster, worker  # noqa: E402
@@ -73,24 +74,26 @@ def test_results_equal_those_of_one_process(client, name):
     assert client.run(lambda: len(worker._runs)) == dict.fromkeys(client.nthreads(), 0)
 
 
-@pytest.mark.parametrize("form", ["store", "zarr", "dask"])
+@pytest.mark.parametrize("form", ["store", "zarr", "dask", "zarr in memory"])
 def test_workers_read_their_own_rows(client, tmp_path, monkeypatch, form):
     expression, clinical = survival_tables(2000, 100)
     expression *= 100  # so that the check of the scale, and the totals, read it too
     wanted = gepgpu.scan(Cohort(expression, clinical), transform="logcpm", backend="cpu")
     gepgpu.convert(expression, store := tmp_path / "e.zarr")
-    array = pytest.importorskip("zarr").open_array(store / "values")
+    array = zarr.open_array(store / "values")
     ids = {"features": expression.index, "samples": expression.columns}
     cohort = {
         "store": lambda: Cohort(store, clinical),
         "zarr": lambda: Cohort(array, clinical, **ids),
+        "zarr in memory": lambda: Cohort(zarr.array(array[:], chunks=(500, 100)), clinical, **ids),
         "dask": lambda: Cohort(da.from_zarr(array) + 0, clinical, **ids),
     }[form]()
     sent, submit = [], client.submit
     monkeypatch.setattr(
         client, "submit", lambda f, call, **k: sent.append(len(call)) or submit(f, call, **k)
     )
-    monkeypatch.setattr(Chunked, "_band", lambda *_: pytest.fail("the client read the matrix"))
+    if form != "zarr in memory":
+        monkeypatch.setattr(Chunked, "_band", lambda *_: pytest.fail("the client read the matrix"))
     result = gepgpu.scan(cohort, transform="logcpm", backend="cpu", scheduler=client)
     assert_same_tables(result, wanted)
     assert sum(sent) < expression.to_numpy().nbytes / 10
@@ -178,6 +181,18 @@ def test_each_worker_picks_its_own_back_end(client):
     assert result.summary["backend"] == "cpu+gpu"
     assert launches[with_card] > 10
     assert launches[without] == 0
+
+
+def test_a_worker_that_stops_answering_does_not_hold_up_the_end(client, tmp_path, monkeypatch):
+    monkeypatch.setattr(cluster, "LEAVE_SECONDS", 0.2)
+    frozen = psutil.Process(next(iter(client.run(os.getpid).values())))
+    try:
+        with Engine(tmp_path, backend="cpu", scheduler=client) as engine:
+            assert engine.runner.slots == 2
+            frozen.suspend()
+        assert frozen.status() == psutil.STATUS_STOPPED
+    finally:
+        frozen.resume()
 
 
 def test_a_killed_worker_of_the_users_cluster_loses_nothing(client, tmp_path):

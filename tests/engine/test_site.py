@@ -91,7 +91,9 @@ def test_the_drivers_own_lack_of_memory_is_one_too(emulator, monkeypatch, status
 def test_data_that_fits_is_uploaded_once(emulator, name):
     options, matrix = {"backend": "gpu", "threads": 2}, 8 * 600 * 200
     if name == "challenge":
-        gepgpu.challenge(survival_cohort(600, 200), signature=["g0", "g1"], draws=500, **options)
+        gepgpu.challenge(
+            survival_cohort(600, 200), signature=["g0", "g1"], draws=500, permutations=0, **options
+        )
     else:
         expression, copy_number = copy_number_tables(600, 200)
         options |= {"all_pairs": name != "correlate", "permutations": 2}

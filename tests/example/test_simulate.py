@@ -10,6 +10,7 @@ from scipy import stats
 import gepgpu
 from gepgpu import Cohort, InputError
 from gepgpu.example import planted
+from tests.simulate import survival_cohort
 
 pytest.importorskip("zarr")
 
@@ -84,6 +85,8 @@ def test_an_analysis_into_the_same_folder_does_not_remove_its_own_inputs(files):
         gepgpu.scan(cohort, backend="cpu", out=folder)
     with pytest.raises(InputError, match="an input of this run"):
         gepgpu.scan(cohort, backend="cpu").save(folder)
+    with pytest.raises(InputError, match=r"'simulation\.json' and what goes with it"):
+        gepgpu.scan(survival_cohort(), backend="cpu", out=folder)
     assert all(path.exists() for path in files.values())
 
 

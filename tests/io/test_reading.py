@@ -5,6 +5,8 @@ import re
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -113,6 +115,15 @@ def test_a_truncated_file_is_refused(tmp_path, name):
     whole = frame.to_parquet() if "parquet" in name else gzip.compress(frame.to_csv().encode())
     with pytest.raises(InputError, match="cannot be read"):
         load(tmp_path, whole[: len(whole) * 3 // 4], name)
+
+
+def test_parquet_ids_that_are_whole_numbers_with_a_gap_or_were_dropped(tmp_path):
+    frame = pd.DataFrame({"entrez": pd.array([1, None, 3], "Int64"), "s1": [1.0, 2, 3]})
+    for saved in frame, frame.set_index("entrez"):
+        assert load(tmp_path, saved.to_parquet(), "a.parquet").features.tolist() == ["1", "NA", "3"]
+    pq.write_table(pa.Table.from_pandas(saved).drop(["entrez"]), tmp_path / "b.parquet")
+    with pytest.raises(InputError, match="has no ids"):
+        Cohort(tmp_path / "b.parquet")
 
 
 def test_a_path_that_is_no_file(tmp_path):

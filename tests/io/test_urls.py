@@ -12,7 +12,7 @@ import gepgpu
 from gepgpu import Cohort, InputError
 from gepgpu.cli.app import main
 from gepgpu.io import store
-from gepgpu.io.source import without_secrets
+from gepgpu.io.source import located, shown, without_secrets
 from tests.simulate import assert_same_tables, survival_tables
 
 s3fs = pytest.importorskip("s3fs")
@@ -131,5 +131,13 @@ def test_a_password_or_a_signed_query_is_used_and_never_shown(tmp_path, wanted):
 
 def test_an_ordinary_url_is_shown_whole():
     for url in "s3://bucket/a@b/e.tsv", "http://host:8080/a@b/e.tsv", "tls://node:8786":
-        assert without_secrets(url) == url
-    assert without_secrets("s3://key:se/cret@bucket/e.tsv") == "s3://bucket/e.tsv"
+        assert shown(url) == url
+
+
+@pytest.mark.parametrize(
+    "user", ["key:se/cret", "me@uni.edu:secret", "me:se@cret", "me:se cret", "token"]
+)
+def test_no_form_of_password_is_shown(user):
+    url = f"https://{user}@host/my file.tsv?signature=a@b"
+    assert shown(url) == "https://host/my file.tsv"
+    assert without_secrets(f"404 at {url}", located(url)) == "404 at https://host/my file.tsv"

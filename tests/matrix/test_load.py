@@ -11,7 +11,6 @@ import pytest
 import gepgpu
 from gepgpu import Cohort, InputError
 from gepgpu.io import store
-from gepgpu.matrix.lazy import ZarrValues
 from gepgpu.matrix.values import Chunked, Held
 from tests.simulate import assert_same_tables, copy_number_tables, survival_tables
 
@@ -49,6 +48,10 @@ def in_zarr(path, values, **layout):
 
 ARRAYS = {
     "numpy": lambda _: VALUES,
+    "masked": lambda _: np.ma.masked_equal(np.nan_to_num(VALUES, nan=-9), -9),
+    "masked dask": lambda _: da.ma.masked_equal(
+        da.from_array(np.nan_to_num(VALUES, nan=-9), 40), -9
+    ),
     "zarr": lambda path: in_zarr(path, VALUES, chunks=(16, 25)),
     "zarr 2": lambda path: in_zarr(path, VALUES, chunks=(16, 60), zarr_format=2),
     "zarr in shards": lambda path: in_zarr(path, VALUES, chunks=(8, 20), shards=(32, 40)),
@@ -91,26 +94,50 @@ def test_nothing_is_computed_until_it_is_needed_and_then_not_again_and_again(wan
     assert len(calls) == 30  # though every band needs every chunk
 
 
+THROUGH = {
+    "itself": lambda array: array,
+    "dask": lambda array: da.from_zarr(array) * 2,
+    "inlined": lambda array: da.from_zarr(array, inline_array=True),
+    "centred": lambda array: (d := da.from_zarr(array)) - da.nanmean(d, axis=0),
+}
+
+
 @pytest.mark.parametrize("kind", ["zarr", "zarr 2", "zarr in shards", "zarr transposed"])
-@pytest.mark.parametrize("through", [lambda a: a, lambda a: da.from_zarr(a) * 2], ids=["", "dask"])
+@pytest.mark.parametrize("through", THROUGH)
 def test_a_missing_chunk_of_a_users_array_is_an_error_and_never_zeros(tmp_path, kind, through):
-    array = ARRAYS[kind](tmp_path)
+    cohort = Cohort(THROUGH[through](ARRAYS[kind](tmp_path)), CLINICAL, **IDS)
+    gepgpu.scan(cohort, **OPTIONS)
     (tmp_path / "own.zarr" / ("1.0" if kind == "zarr 2" else "c/1/0")).unlink()
-    with pytest.raises(InputError, match=r"lacks 1 of its \d+ Zarr chunks, which would read as 0"):
-        gepgpu.scan(Cohort(through(array), CLINICAL, **IDS), **OPTIONS)
+    with pytest.raises(InputError, match="lacks a Zarr chunk, which would read as 0"):
+        gepgpu.scan(cohort, **OPTIONS)
 
 
-def test_so_is_one_that_is_corrupt_or_goes_during_the_run(tmp_path, monkeypatch):
+@pytest.mark.parametrize("dtype", ["uint8", "float32", "bool"])
+def test_so_is_the_unwritten_part_of_a_shard_but_no_value_that_was_written(tmp_path, dtype):
+    values = (np.arange(VALUES.size).reshape(VALUES.shape) % 251).astype(dtype)
+    layout = {"shape": values.shape, "dtype": dtype, "chunks": (10, 20), "shards": (90, 60)}
+    array = zarr.create_array(tmp_path / "own.zarr", **layout)
+    array[:80] = values[:80]
+    with pytest.raises(InputError, match="lacks a Zarr chunk"):
+        gepgpu.scan(Cohort(array, CLINICAL, **IDS), transform="none", **OPTIONS)
+    array[:] = values
+    a, b = (
+        gepgpu.scan(Cohort(x, CLINICAL, **IDS), transform="none", **OPTIONS)
+        for x in (array, values)
+    )
+    assert_same_tables(a, b)
+
+
+def test_so_is_one_that_is_corrupt_or_changes_during_the_run(tmp_path, monkeypatch):
     cohort, chunk = Cohort(ARRAYS["zarr"](tmp_path), CLINICAL, **IDS), tmp_path / "own.zarr/c/1/0"
     whole = chunk.read_bytes()
     chunk.write_bytes(whole[:100])
     with pytest.raises(InputError, match="rows 17 to 32, is damaged"):
         gepgpu.scan(cohort, **OPTIONS)
     chunk.write_bytes(whole)
-    ready = gepgpu.run.Run.ready
-    monkeypatch.setattr(ZarrValues, "_verify", lambda _: None)  # as if it had just counted them
+    ready, other = gepgpu.run.Run.ready, tmp_path / "own.zarr/c/2/0"
     monkeypatch.setattr(
-        gepgpu.run.Run, "ready", lambda *a: (ready(*a), shutil.rmtree(chunk.parent))[0]
+        gepgpu.run.Run, "ready", lambda *a: (ready(*a), shutil.copy(other, chunk))[0]
     )
     with pytest.raises(InputError, match="rows 17 to 32, is damaged"):
         gepgpu.scan(cohort, **OPTIONS)

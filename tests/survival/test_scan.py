@@ -5,8 +5,8 @@ from scipy import stats
 
 import gepgpu
 from gepgpu import Cohort
+from gepgpu.survival.fits import permutation_p
 from gepgpu.survival.qvalue import estimate_pi0, q_values
-from gepgpu.survival.scan import family_wise_p
 from tests.conftest import ROOT
 from tests.simulate import frame, outcome, plain_cox, survival_cohort, survival_tables
 
@@ -104,7 +104,7 @@ def test_hazard_ratios_have_wald_intervals():
 
 
 def test_family_wise_p_by_hand_counts_ties():
-    p = family_wise_p(np.array([9, 5, 1, np.nan]), np.array([2, 5 - 1e-12, 7]))
+    p = permutation_p(np.array([9, 5, 1, np.nan]), np.array([2, 5 - 1e-12, 7]))
     np.testing.assert_array_equal(p, [1 / 4, 3 / 4, 4 / 4, np.nan])
 
 

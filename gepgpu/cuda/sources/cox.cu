@@ -50,6 +50,19 @@ KERNEL cox_maxima(const double* values, long long models, const int* orders, int
     if (chi2 > maxima[b]) atomicMax((counter*)maxima + b, (counter)__double_as_longlong(chi2));
 }
 
+// The signed likelihood-ratio chi-square of each model in each subset of the patients, or 0.
+KERNEL cox_subsets(const double* values, long long models, const int* orders, int subsets,
+                   int patients, const int* bounds, int most_times, const int* sizes, int efron,
+                   const double* centres, const double* spreads, double* statistics) {
+    const long long s = blockIdx.x % subsets;
+    const long long model = (long long)(blockIdx.x / subsets) * BLOCK_THREADS + threadIdx.x;
+    if (model >= models) return;
+    const Permuted x = {{values + model, models}, orders + s * patients};
+    const RiskSets risk_sets = {bounds + 2 * s * most_times, sizes[2 * s + 1], efron != 0};
+    const Fit fit = fit_model(x, risk_sets, 0, centres[model], spreads[model]);
+    statistics[s * models + model] = fit.lr > 0 ? copysign(fit.lr, fit.coef) : 0;
+}
+
 #define SUMMED_TOGETHER 8
 
 // No fused multiply-add here or on the CPU, so that the same patients tie on both.

@@ -2,7 +2,7 @@ import pandas as pd
 import pytest
 
 from gepgpu import InputError, Signature
-from gepgpu.signatures.signature import load_signature
+from gepgpu.signature.load import load_signature
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,26 @@
+"""Rows in the host's memory: the part of the CPU kernels that needs no compiler."""
+
+import numpy as np
+
+from cpu_fallback.contract import Adjustment, Counts, Floats
+
+
+class HostRows:
+    def upload(self, values: Floats, adjustment: Adjustment | None = None) -> Floats:
+        if adjustment is None:
+            view = values.view()
+            view.flags.writeable = False  # always, so that Numba compiles a kernel for one type
+            return view
+        rows = values.take(adjustment.order, axis=1)
+        rows -= adjustment.centres[:, None]
+        rows *= adjustment.scales[:, None]
+        return rows
+
+    def reserve(self, rows: int, samples: int) -> Floats:
+        return np.empty((rows, samples))
+
+    def fill(self, shelf: Floats, start: int, values: Floats) -> None:
+        shelf[start : start + len(values)] = values
+
+    def gather(self, shelf: Floats, which: Counts, adjustment: Adjustment | None = None) -> Floats:
+        return self.upload(shelf[which], adjustment)

@@ -1,0 +1,27 @@
+"""What every analysis's command does with its flags."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import typer
+
+from gepgpu.cohort import Cohort
+from gepgpu.io.folders import Scratch, claiming
+from gepgpu.result import REPORT, Result
+
+
+def run_analysis(
+    analysis: Callable[..., Result], *, expression: str | None, clinical: str | None, **options: Any
+) -> None:
+    # The folder is claimed first, since reading a large matrix takes long and needs room there.
+    with claiming(options["out"]) as folder, Scratch(folder) as scratch:
+        cohort = Cohort(
+            expression,
+            clinical,
+            memory_limit=options["memory_limit"],
+            stream=options["workers"] is not None or options["scheduler"] is not None,
+            scratch=scratch,
+        )
+        typer.echo(analysis(cohort, **options))
+    typer.echo(f"Report: {Path(options['out'], REPORT)}")

@@ -1,0 +1,102 @@
+"""Finds a signature's members among a matrix's features: by id, or on another platform by gene."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from gepgpu.errors import InputError, examples
+from gepgpu.io.annotation import Symbols
+from gepgpu.signature.definition import WEIGHTED, Signature
+
+BY_ID, NAMED, BY_GENE, ABSENT = "id", "named", "gene", "absent"
+
+
+@dataclass(frozen=True)
+class Match:
+    """The rows that stand for a member, which are averaged if there are several; and why those."""
+
+    rows: list[int]
+    how: str
+
+
+def labels(features: pd.Index) -> pd.Index:
+    """Unique names: features that share the id A become A#1, A#2 and so on."""
+    if not features.has_duplicates:
+        return features
+    copy = pd.Series(features).groupby(features.to_numpy()).cumcount() + 1
+    unique = features.where(~features.duplicated(keep=False), features + "#" + copy.astype(str))
+    if unique.has_duplicates:
+        clash = examples(unique[unique.duplicated()])
+        raise InputError(f"The id {clash} is also the name of a repeated id's copy. Rename it.")
+    return unique
+
+
+def find_members(
+    signature: Signature, features: pd.Index, annotation: Symbols, use: Mapping[str, str]
+) -> list[Match]:
+    """
+    Args:
+        annotation: gene symbols, of the matrix's features or of the signature's.
+        use: the feature that the user names for a member, or for its symbol.
+    """
+    unique = labels(features)
+    by_gene: defaultdict[str, list[int]] = defaultdict(list)
+    if (unique.get_indexer(signature.features) < 0).any():
+        for row, feature in enumerate(features):
+            # TCGA writes ENO1|2023.
+            names = feature, feature.partition("|")[0], *annotation.get(feature, ())
+            for name in {name.upper() for name in names}:
+                by_gene[name].append(row)
+
+    def match(member: str, symbols: tuple[str, ...], probe_sets: tuple[str, ...]) -> Match:
+        names = member, *symbols, *annotation.get(member, ())
+        if named := next((use[name] for name in names if name in use), None):
+            if named not in unique:
+                raise InputError(f"--use names {named!r}, which is not one row of the matrix.")
+            return Match([unique.get_loc(named)], NAMED)
+        if member in unique:
+            return Match([unique.get_loc(member)], BY_ID)
+        rows = next(filter(None, (by_gene.get(name.upper()) for name in names)), None)
+        rows = rows or [row for name in probe_sets for row in by_gene.get(name.upper(), [])]
+        return Match(rows, BY_GENE if rows else ABSENT)
+
+    none = ((),) * len(signature.features)
+    return list(
+        map(match, signature.features, signature.symbols or none, signature.probe_sets or none)
+    )
+
+
+def in_terms_of(
+    signature: Signature, features: pd.Index, annotation: Symbols, notes: list[str]
+) -> Signature:
+    """The signature in the matrix's own ids, with a member for each row that stands for one."""
+    if not (signature.symbols or annotation):
+        return signature
+    unique, weights = labels(features), defaultdict[str, float](float)
+    matches = find_members(signature, features, annotation, {})
+    for member, match, weight in zip(
+        signature.features, matches, signature.coefficients(), strict=True
+    ):
+        for name in unique[match.rows].tolist() or [member]:
+            weights[name] += weight / max(len(match.rows), 1)
+    if mapped := sum(match.how == BY_GENE for match in matches):
+        notes.append(
+            f"{mapped} members of {signature.name or 'the list'} were found by their gene."
+        )
+    kept = {
+        name: weight for name, weight in weights.items() if not np.isclose(weight, 0, atol=1e-12)
+    }
+    # A formula of means no longer describes the score once members have merged or split.
+    formula = (
+        signature.formula
+        if all(len(m.rows) < 2 for m in matches) and len(kept) == len(matches)
+        else WEIGHTED
+    )
+    given = None if signature.weights is None else tuple(kept.values())
+    plain = Signature(tuple(kept), given, formula if given else signature.formula)
+    return replace(
+        plain, name=signature.name, standardised=signature.standardised, patients=signature.patients
+    )

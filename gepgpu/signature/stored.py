@@ -1,0 +1,125 @@
+"""signature.json. docs/score.md gives the format."""
+
+import json
+import math
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from cpu_fallback.contract import Floats
+from gepgpu.errors import InputError, check_choice
+from gepgpu.matrix.scale import TRANSFORMS
+from gepgpu.signature.definition import MAS5, Signature
+
+FORMAT, FORMAT_VERSION = "gepgpu signature", 1
+RULES = ("above", "at or above")
+
+
+def dumps(signature: Signature) -> str:
+    columns = {
+        "feature": signature.features,
+        "weight": signature.coefficients().tolist(),
+        "symbols": signature.symbols,
+        "probe_sets": signature.probe_sets,
+        "mean": signature.means,
+        "sd": signature.sds,
+    }
+    given = {key: column for key, column in columns.items() if column is not None}
+    content = {
+        "format": FORMAT,
+        "format_version": FORMAT_VERSION,
+        "name": signature.name,
+        "source": signature.source,
+        "formula": signature.formula,
+        "standardised": signature.standardised,
+        "transform": signature.transform,
+        "scale": signature.scale,
+        "cutoff": signature.cutoff,
+        "high_risk": RULES[signature.inclusive],
+    }
+    lines = [f"  {_json(key)}: {_json(value)}," for key, value in content.items()]
+    members = (
+        _json(dict(zip(given, row, strict=True))) for row in zip(*given.values(), strict=True)
+    )
+    lines += ['  "members": [', ",\n".join(f"    {member}" for member in members), "  ],"]
+    return "\n".join(["{", *lines, f'  "patients": {_json(signature.patients)}', "}\n"])
+
+
+def loads(text: str | bytes, name: object) -> Signature:
+    """``name`` is the file's, for a message."""
+    try:
+        content = json.loads(text)
+        if not isinstance(content, dict) or content.get("format") != FORMAT:
+            raise InputError("it is not a signature. Give the signature.json that discover wrote.")
+        if content["format_version"] != FORMAT_VERSION:
+            raise InputError(
+                f"it is in format {content['format_version']}, and this gepgpu reads format "
+                f"{FORMAT_VERSION}. Upgrade gepgpu."
+            )
+        return _signature(content)
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from None
+    except (ValueError, KeyError, TypeError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise InputError(f"{name} is damaged ({cause}). Restore it.") from None
+
+
+def patient_hashes(samples: Iterable[str], values: Floats) -> list[str]:
+    """Of each id with its (members, samples) values: only who holds both can tell who it is."""
+    columns = np.ascontiguousarray(values.T, "<f4")
+    return [
+        xxhash.xxh3_64_hexdigest(sample.encode() + column.tobytes())
+        for sample, column in zip(samples, columns, strict=True)
+    ]
+
+
+def _signature(content: dict[str, Any]) -> Signature:
+    members = content["members"]
+
+    def column(key: str, kind: Callable[[Any], Any]) -> Any:
+        return tuple(kind(m[key]) for m in members) if any(key in m for m in members) else None
+
+    check_choice("high_risk", content["high_risk"], RULES)
+    check_choice("transform", content["transform"], TRANSFORMS)
+    check_choice("scale", content["scale"] or MAS5, [MAS5])
+    signature = Signature(
+        tuple(str(member["feature"]) for member in members),
+        tuple(_number(member["weight"]) for member in members),
+        content["formula"],
+        name=str(content["name"]),
+        source=str(content["source"]),
+        symbols=column("symbols", _names),
+        probe_sets=column("probe_sets", _names),
+        standardised=content["standardised"] is True,
+        cutoff=None if content["cutoff"] is None else _number(content["cutoff"]),
+        inclusive=content["high_risk"] == RULES[1],
+        scale=content["scale"],
+        transform=content["transform"],
+        means=column("mean", _number),
+        sds=column("sd", _number),
+        patients=_names(content["patients"]),
+    )
+    if not np.allclose(signature.coefficients(), signature.weights or 0, rtol=1e-6, atol=0):
+        raise InputError(
+            f"its weights are not those of a {signature.formula}. If you changed them or the "
+            'members, set the formula to "weighted", and find the cutoff again.'
+        )
+    return signature
+
+
+def _number(value: Any) -> float:
+    if isinstance(value, bool | str) or not math.isfinite(value):
+        raise ValueError(f"{value!r} is not a number")
+    return float(value)
+
+
+def _names(value: Any) -> tuple[str, ...]:
+    if not isinstance(value, list):
+        raise TypeError(f"{value!r} is not a list")
+    return tuple(map(str, value))
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, allow_nan=False)

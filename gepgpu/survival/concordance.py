@@ -1,0 +1,97 @@
+"""Harrell's c-index, with the standard error of R's ``concordance``.
+
+A pair is comparable if one patient had the event while the other was still at risk and did not
+have it at that same time. It is concordant if that patient has the higher score; a tie counts half.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from cpu_fallback.contract import Counts, Floats, RiskSets
+from gepgpu.survival.fits import Z_95
+
+
+@dataclass(frozen=True)
+class Concordance:
+    """For each patient, the comparable pairs that they are in, and how many are concordant."""
+
+    pairs: Floats
+    concordant: Floats
+
+    @property
+    def c(self) -> float:
+        """NaN where no pair is comparable."""
+        return float(self.concordant.sum() / self.pairs.sum()) if self.pairs.any() else math.nan
+
+    @property
+    def influence(self) -> Floats:
+        """Each patient's pull on c: the infinitesimal jackknife. Its norm is the standard error."""
+        return (self.concordant - self.c * self.pairs) / max(self.pairs.sum() / 2, 1)
+
+    @property
+    def se(self) -> float:
+        return float(np.linalg.norm(self.influence))
+
+
+def concordance(score: Floats, risk_sets: RiskSets) -> Concordance:
+    """In n log n time. No score may be missing."""
+    rank = np.unique(score, return_inverse=True)[1][risk_sets.order]
+    # Along the risk-set order, an event is comparable with all who come before its time's events.
+    events = np.array([i for bounds in risk_sets.bounds.tolist() for i in range(*bounds)], np.int64)
+    reach = np.repeat(risk_sets.bounds[:, 0], np.diff(risk_sets.bounds)[:, 0]).astype(np.int64)
+    n, top, places = len(rank), rank.max(), np.arange(len(rank))
+    pairs, concordant = np.zeros((2, n))
+    # As the one who outlives: the same count, with both orders turned round.
+    pairs += len(reach) - np.searchsorted(reach, places, side="right")
+    concordant += _below(n - reach, top - rank[events], n - places, top - rank)
+    pairs[events] += reach
+    concordant[events] += _below(places, rank, reach, rank[events])
+    back = np.argsort(risk_sets.order)
+    return Concordance(pairs[back], concordant[back])
+
+
+def pooled(parts: Sequence[tuple[Counts, Concordance]], patients: int) -> Concordance:
+    """From each stratum's patients and concordance. Only pairs within a stratum count."""
+    pairs, concordant = np.zeros((2, patients))
+    for members, part in parts:
+        pairs[members] += part.pairs
+        concordant[members] += part.concordant
+    return Concordance(pairs, concordant)
+
+
+def c_indices(scores: Floats, risk_sets: RiskSets) -> Floats:
+    """c alone, for each row of scores on a few patients."""
+    ordered = np.ascontiguousarray(scores[:, risk_sets.order].T)
+    pairs, balance = 0, np.zeros(len(scores))
+    for first, end in risk_sets.bounds.tolist():
+        for event in ordered[first:end]:
+            balance += np.sign(event - ordered[:first]).sum(axis=0)
+        pairs += first * (end - first)
+    return 0.5 + balance / (2 * pairs) if pairs else np.full(len(scores), np.nan)
+
+
+def interval(c: float, se: float) -> tuple[float, float]:
+    """95%, on the logit scale, which keeps it within 0 and 1."""
+    if not 0 < c < 1:
+        return math.nan, math.nan
+    factor = math.exp(min(Z_95 * se / (c * (1 - c)), 700))
+    return c / (c + (1 - c) * factor), c / (c + (1 - c) / factor)
+
+
+def _below(places: Counts, ranks: Counts, limits: Counts, own: Counts) -> Floats:
+    """For each query: the points placed before its limit, with a lower rank or half for its own."""
+    span = max(places.max(initial=0), limits.max(initial=0)) + 1
+
+    def count(groups: Counts, wanted: Counts) -> Counts:
+        keys = np.sort(groups * span + places)
+        first, end = np.searchsorted(keys, [wanted * span, wanted * span + limits])
+        return np.asarray(end - first)
+
+    total = count(ranks, own) / 2
+    # A lower rank first differs from the query's at a bit where that has a 1.
+    for bit in range(int(own.max(initial=0)).bit_length()):
+        total += (own >> bit & 1) * count(ranks >> bit, (own >> bit) ^ 1)
+    return total

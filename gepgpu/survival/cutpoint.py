@@ -1,0 +1,177 @@
+"""The best cutoff of a marker by the running log-rank test, with a p that allows for the search."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gepgpu.cohort import Cohort
+from gepgpu.engine.permutations import MAX_PERMUTATIONS, Permutations
+from gepgpu.errors import InputError, check_count
+from gepgpu.io.source import File
+from gepgpu.report.cutpoint import cutpoint_page, every_gene_page
+from gepgpu.result import Result
+from gepgpu.run import Run
+from gepgpu.signature.load import SignatureLike
+from gepgpu.survival.curves import kaplan_meier
+from gepgpu.survival.every_cut import cut_every_feature
+from gepgpu.survival.fits import chi2_p, hazard_ratio, permutation_p, ranking
+from gepgpu.survival.logrank import (
+    MIN_FRACTION,
+    approximate_p,
+    best_cut,
+    check_min_fraction,
+    permuted_maxima,
+)
+from gepgpu.survival.marker import find_marker
+from gepgpu.survival.outcome import OutcomeOptions, outcome_of, patients_of
+from gepgpu.survival.qvalue import estimate_pi0, q_values
+
+PERMUTATIONS, SHARED_PERMUTATIONS = 10_000, 200_000
+LEVEL = 0.05
+
+
+def cutpoint(
+    cohort: Cohort,
+    *,
+    marker: SignatureLike | pd.Series | None = None,
+    min_fraction: float = MIN_FRACTION,
+    permutations: int | None = None,
+    time: str = "time",
+    event: str = "event",
+    event_value: object = None,
+    transform: str | None = None,
+    seed: int = 0,
+    backend: str = "auto",
+    threads: int | None = None,
+    memory_limit: int | str | None = None,
+    workers: int | None = None,
+    scheduler: Any = None,
+    out: File | None = None,
+) -> Result:
+    """Find the cutoff that best separates the outcomes, and correct its p for the search.
+
+    Args:
+        marker: a clinical column, a feature, a signature, a scores.tsv, or a Series by sample id.
+            Without one, every feature is tested.
+        min_fraction: the least share of the patients on each side.
+        permutations: by default 10,000; or 200,000 for every feature, which share them.
+
+    The other options are those of ``scan``.
+
+    Returns:
+        For one marker, a result whose table is the curve (cutoff, chi2) and whose summary has
+        cutoff, chi2, p_naive and p_corrected. For every feature, its table has those columns.
+    """
+    with Run("cutpoint", locals(), ["genes.tsv" if marker is None else "curve.tsv"]) as run:
+        check_min_fraction(min_fraction)
+        if permutations is None:
+            permutations = SHARED_PERMUTATIONS if marker is None else PERMUTATIONS
+        check_count("--permutations", permutations, 1, MAX_PERMUTATIONS)
+        options = OutcomeOptions(time, event, event_value, "efron", transform)
+        shuffles = Permutations(permutations, len(cohort.samples), seed)
+        if marker is None:
+            return _every_feature(cohort, options, min_fraction, shuffles, run)
+
+        outcome = outcome_of(cohort, options, run.account)
+        name, values, chosen_here = find_marker(marker, cohort, transform, run)
+        present = values[outcome.samples].notna().to_numpy()
+        run.account.drop(f"no value of {name}", outcome.samples[~present])
+        outcome = outcome.take(present)
+        x, shuffles = (
+            values[outcome.samples].to_numpy(),
+            replace(shuffles, samples=int(present.sum())),
+        )
+        cut = best_cut(run.engine, x, outcome.risk_sets, min_fraction) if len(x) else None
+        if cut is None or cut.cutoff is None:
+            raise InputError(
+                f"No cut of {name} can be tested: it has {len(np.unique(x))} distinct values in "
+                f"{len(x)} patients with {outcome.event.sum()} events, and each side needs "
+                f"{min_fraction:.0%} of them. Lower --min-fraction, or choose another marker."
+            )
+        if chosen_here:
+            run.note(
+                f"{name} was chosen in these patients, and p_corrected allows only for the search "
+                "for a cutoff. So it is optimistic: see the p_selection of discover."
+            )
+        maxima = permuted_maxima(run.engine, x, outcome.risk_sets, min_fraction, shuffles)
+        chi2, high = np.array(abs(cut.chi2)), x > cut.cutoff
+        headline = {
+            "marker": name,
+            "cutoff": cut.cutoff,
+            "chi2": float(chi2),
+            "p_naive": float(chi2_p(chi2)),
+            "p_corrected": float(permutation_p(chi2, maxima)),
+            "p_approximate": float(approximate_p(chi2, min_fraction)),
+            "chi2_critical": np.quantile(maxima, 1 - LEVEL),
+            "permutations": permutations,
+            "n_high": high.sum(),
+            "n_low": (~high).sum(),
+            "direction": "higher risk" if cut.chi2 > 0 else "lower risk",
+            "hr_apparent": hazard_ratio(run.engine, high, outcome.risk_sets).hr,
+            "optimistic": chosen_here,
+            **outcome.counts(),
+        }
+        cutoffs, curve, above = cut.curve.T
+        columns = {"chi2": np.abs(curve), "n_high": above.astype(np.int64)}
+        table = pd.DataFrame(columns, pd.Index(cutoffs, name="cutoff"))
+        curves = partial(kaplan_meier, outcome, np.where(high, "high", "low"))
+        page = partial(cutpoint_page, curves=curves)
+        return run.finish(_finding(headline), headline, {"curve": table}, page)
+
+
+def _every_feature(
+    cohort: Cohort, options: OutcomeOptions, min_fraction: float, shuffles: Permutations, run: Run
+) -> Result:
+    patients = patients_of(cohort, options, run, run.account)
+    shuffles = replace(shuffles, samples=len(patients.time))
+    cuts = cut_every_feature(run.engine, patients, min_fraction, shuffles)
+    chi2, tested = np.abs(cuts.chi2), ~np.isnan(cuts.chi2)
+    q, pi0 = np.full(len(chi2), np.nan), estimate_pi0(cuts.p[tested])
+    q[tested] = q_values(cuts.p[tested], pi0 or 1.0)
+    columns = {
+        "n": cuts.n,
+        "cutoff": cuts.cutoff,
+        "n_high": cuts.n_high,
+        "direction": np.select(
+            [cuts.chi2 > 0, tested], ["higher risk", "lower risk"], np.array(None)
+        ),
+        "chi2": chi2,
+        "p_naive": chi2_p(chi2),
+        "p_corrected": cuts.p,
+        "p_approximate": approximate_p(chi2, min_fraction),
+        "q": q,
+        "status": np.select([tested, cuts.n == 0], ["ok", "missing"], "no_cut").astype(object),
+    }
+    table = run.by_feature(patients.matrix, columns).iloc[ranking(chi2)]
+    headline = {
+        "n_features": len(table),
+        "n_tested": tested.sum(),
+        "n_significant": (q < LEVEL).sum(),
+        "n_naive": (table.p_naive < LEVEL).sum(),
+        "n_corrected": (table.p_corrected < LEVEL).sum(),
+        "pi0": pi0 or 1.0,
+        "permutations": shuffles.count,
+        "statuses": table.status.value_counts(),
+        **patients.outcome.counts(),
+    }
+    finding = (
+        f"{headline['n_significant']:,} of {headline['n_tested']:,} features tested have a cutoff "
+        f"at q < {LEVEL}. Allowing for the search, {headline['n_corrected']:,} have p < {LEVEL}; "
+        f"without, {headline['n_naive']:,} would seem to."
+    )
+    return run.finish(finding, headline, {"genes": table}, every_gene_page)
+
+
+def _finding(headline: Mapping[str, Any]) -> str:
+    floor = math.isclose(headline["p_corrected"], 1 / (1 + headline["permutations"]))
+    return (
+        f"The best cutoff of {headline['marker']} is {headline['cutoff']:.6g}: the "
+        f"{headline['n_high']:,} patients above it are at {headline['direction']} (chi-square "
+        f"{headline['chi2']:.3g}). Allowing for the search, p {'<=' if floor else '='} "
+        f"{headline['p_corrected']:.2g}{', optimistic' * headline['optimistic']}."
+    )

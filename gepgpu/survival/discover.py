@@ -1,0 +1,214 @@
+"""A signature from a cohort (Khan et al. 2015, Haematologica; Heuck et al. 2014, Leukemia).
+
+The papers rank the genes on all patients and cross-validate only the size, which on pure noise
+gives a c-index of 0.85 or more. Here an outer loop repeats every step without the patients that it
+tests on.
+"""
+
+import math
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cpu_fallback import contract as c
+from gepgpu.cohort import Cohort
+from gepgpu.engine.permutations import MAX_PERMUTATIONS
+from gepgpu.engine.shelves import Feed
+from gepgpu.errors import check_count
+from gepgpu.io.source import File
+from gepgpu.report.discover import discover_page
+from gepgpu.result import Result
+from gepgpu.run import Run, refuse_if_too_large
+from gepgpu.signature.definition import SIGNED_MEAN
+from gepgpu.signature.load import SignatureLike
+from gepgpu.survival.candidates import candidates_of
+from gepgpu.survival.concordance import concordance
+from gepgpu.survival.curves import kaplan_meier
+from gepgpu.survival.fits import chi2_p, estimates, fit_rows, hazard_ratio, permutation_p
+from gepgpu.survival.logrank import MIN_FRACTION
+from gepgpu.survival.outcome import OutcomeOptions, patients_of
+from gepgpu.survival.outer_loop import WIDENING, OuterLoop, outer_loop
+from gepgpu.survival.roster import load_in_terms_of, pool_rows
+from gepgpu.survival.scan import MAX_FITS
+from gepgpu.survival.scoring import read_annotation
+from gepgpu.survival.selection import MOST_REPEATS, Candidates, Model, Plan, build, frozen, mean_c
+from gepgpu.survival.significance import selection_statistics
+
+LEVEL = 0.05
+
+
+def discover(
+    cohort: Cohort,
+    *,
+    pool: SignatureLike | None = None,
+    genes: pd.DataFrame | File | None = None,
+    max_size: int = 100,
+    size: int | None = None,
+    folds: int = 10,
+    repeats: int = 10,
+    outer_repeats: int = 1,
+    permutations: int = 1000,
+    formula: str = SIGNED_MEAN,
+    method: str = "nested",
+    min_fraction: float = MIN_FRACTION,
+    time: str = "time",
+    event: str = "event",
+    event_value: object = None,
+    ties: str = "efron",
+    transform: str | None = None,
+    seed: int = 0,
+    backend: str = "auto",
+    threads: int | None = None,
+    memory_limit: int | str | None = None,
+    workers: int | None = None,
+    scheduler: Any = None,
+    out: File | None = None,
+) -> Result:
+    """Build a signature from the features of smallest Cox p, and measure it on unseen patients.
+
+    Args:
+        pool: the features to choose from, as for ``challenge``. By default, all.
+        genes: a table of ids and gene symbols, to find the pool, and to save with the signature.
+        max_size: the sizes from 1 to this are cross-validated.
+        size: take this many instead.
+        folds, repeats: of that cross-validation. The outer loop has as many folds.
+        outer_repeats: of the outer loop. More steady its c-index, and each takes as long.
+        permutations: for p_selection.
+        formula: "signed-mean", as in GEP4, or "mean-difference", as in GEP70 and GEP5.
+        method: "nested" ranks again in every fold. "paper" ranks once, before the folds are cut.
+        min_fraction: the least share of the patients on each side of the cutoff.
+
+    The other options are those of ``scan``.
+
+    Returns:
+        A result whose ``signature`` can be given to ``score``, and whose table has each patient's
+        score and risk_group. Its summary has size, cutoff, c_index, c_index_apparent and
+        p_selection.
+    """
+    with Run(
+        "discover", locals(), ["scores.tsv", "cv.tsv", "features.tsv", "signature.json"]
+    ) as run:
+        plan = Plan(max_size, size, folds, repeats, formula, method, min_fraction, seed)
+        check_count("--outer-repeats", outer_repeats, 1, MOST_REPEATS)
+        check_count("--permutations", permutations, 0, MAX_PERMUTATIONS)
+        options = OutcomeOptions(time, event, event_value, ties, transform)
+        patients = patients_of(cohort, options, run, run.account)
+        matrix, outcome = patients.matrix, patients.outcome
+        symbols = read_annotation(genes, matrix.features, run)
+        listed = None if pool is None else load_in_terms_of(pool, "pool", matrix, symbols, run)
+        rows = pool_rows(listed, matrix, run)
+        scans = folds * (permutations + repeats * folds * outer_repeats)
+        refuse_if_too_large(
+            len(rows) * scans, MAX_FITS, "fits", "Lower --permutations or --repeats."
+        )
+        data = candidates_of(matrix, rows, outcome, plan, run.engine, run.account.notes)
+
+        model = build(run.engine, data, np.ones(len(outcome.time), bool), plan, 0, "All patients")
+        outer = outer_loop(run.engine, data, plan, outer_repeats)
+        real, permuted = (
+            selection_statistics(run.engine, data, plan, permutations)
+            if permutations
+            else (math.nan, np.empty(0))
+        )
+
+        signature = frozen(model, data, plan, matrix.view.transform, symbols)
+        grouped = pd.notna(outer.group)
+        ratio = hazard_ratio(
+            run.engine,
+            np.where(grouped, outer.group == "high", np.nan),
+            outcome.risk_sets,
+            WIDENING,
+        )
+        high = model.score > (math.inf if model.cutoff is None else model.cutoff)
+        headline = {
+            "size": len(model.rows),
+            "cutoff": model.cutoff,
+            "c_index": outer.c,
+            "c_index_low": outer.low,
+            "c_index_high": outer.high,
+            "c_index_apparent": concordance(model.score, outcome.risk_sets).c,
+            **(
+                {"c_index_paper": mean_c(model.cv)[len(model.rows) - 1]}
+                if method == "paper"
+                else {}
+            ),
+            "p_selection": float(permutation_p(np.array(real), permuted)),
+            "selection_statistic": real,
+            "hr": ratio.hr,
+            "hr_low": ratio.low,
+            "hr_high": ratio.high,
+            "hr_apparent": hazard_ratio(run.engine, high, outcome.risk_sets).hr,
+            "n_high": high.sum(),
+            "n_high_out_of_fold": (outer.group == "high").sum(),
+            "outer_sizes": outer.sizes,
+            "signature": dict(zip(signature.features, model.coefficients, strict=True)),
+            "pool_size": len(data.names),
+            **outcome.counts(),
+        }
+        tables = {
+            "scores": _scores(model, outer, outcome.samples),
+            "cv": _sizes(model, plan),
+            "features": _features(model, outer, data, run),
+        }
+        curves = partial(kaplan_meier, outcome, outer.group)
+        page = partial(discover_page, curves=curves, permuted=permuted)
+        return run.finish(_finding(headline), headline, tables, page, signature=signature)
+
+
+def _scores(model: Model, outer: OuterLoop, samples: pd.Index) -> pd.DataFrame:
+    columns = {
+        "score": model.score,
+        "risk_group": None
+        if model.cutoff is None
+        else np.where(model.score > model.cutoff, "high", "low"),
+        "fold": outer.folds + 1,
+        "score_out_of_fold": outer.score,
+        "risk_group_out_of_fold": outer.group,
+    }
+    return pd.DataFrame(columns, samples.rename("sample"))
+
+
+def _sizes(model: Model, plan: Plan) -> pd.DataFrame:
+    by_repeat = pd.DataFrame(list(map(mean_c, np.split(model.cv, plan.repeats, axis=1))))
+    columns = {
+        "c_index": mean_c(model.cv),
+        "lowest_repeat": by_repeat.min().to_numpy(),
+        "highest_repeat": by_repeat.max().to_numpy(),
+        "folds": (~np.isnan(model.cv)).sum(axis=1),
+    }
+    table = pd.DataFrame(columns, pd.RangeIndex(1, len(model.cv) + 1, name="size"))
+    return table.assign(chosen=table.index == len(model.rows))
+
+
+def _features(model: Model, outer: OuterLoop, data: Candidates, run: Run) -> pd.DataFrame:
+    """The members, best first, then whatever else a fold chose, most often first."""
+    others = np.setdiff1d(np.flatnonzero(model.chosen + outer.chosen), model.rows)
+    rows = np.append(model.rows, others[np.lexsort((-outer.chosen[others], -model.chosen[others]))])
+    view, places = data.view.take(rows)
+    fits = fit_rows(run.engine, Feed(view), data.outcome.risk_sets)[:, places]
+    columns = {
+        "in_signature": np.arange(len(rows)) < len(model.rows),
+        "weight": np.pad(model.coefficients, (0, len(others))),
+        "chosen": model.chosen[rows],
+        "chosen_outer": outer.chosen[rows],
+        "hr": estimates(fits)["hr"],
+        "p": chi2_p(fits[c.LR]),
+    }
+    return pd.DataFrame(columns, data.names[rows].rename("feature"))
+
+
+def _finding(headline: Mapping[str, Any]) -> str:
+    size, p = headline["size"], headline["p_selection"]
+    text = (
+        f"A signature of {size} feature{'s' * (size > 1)} has a c-index of "
+        f"{headline['c_index']:.2f} in unseen patients (95% interval {headline['c_index_low']:.2f} "
+        f"to {headline['c_index_high']:.2f}); the apparent one is "
+        f"{headline['c_index_apparent']:.2f}."
+    )
+    if math.isnan(p):
+        return text
+    verdict = "beats chance" if p < LEVEL else "does no better than chance"
+    return f"{text} The selection {verdict} (p = {p:.2g})."

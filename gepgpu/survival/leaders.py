@@ -1,0 +1,89 @@
+"""Ranks all candidates under many folds or permutations at once, and keeps each one's best."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cpu_fallback.contract import TIE, Floats, Indices, Leading, Subsets
+from gepgpu.engine.shelves import Feed
+from gepgpu.engine.site import Site
+from gepgpu.engine.task import Cost
+from gepgpu.matrix.view import View
+from gepgpu.signature.definition import MEAN_DIFFERENCE
+from gepgpu.survival.outcome import Outcome
+
+Leaders = tuple[Indices, Floats]  # (conditions, keep): rows, best first, and signed statistics
+
+
+def best(parts: Sequence[tuple[Any, Any]], keep: int) -> Leaders:
+    """Of tied rows the first wins, whichever way a back end rounded them."""
+    rows, statistics = (np.concatenate(field, axis=1) for field in zip(*parts, strict=True))
+    room = (0, 0), (0, max(keep - rows.shape[1], 0))
+    rows, statistics = np.pad(rows, room), np.pad(statistics, room)
+    order = np.argsort(-np.abs(statistics), axis=1)
+    rows, statistics = np.take_along_axis(rows, order, 1), np.take_along_axis(statistics, order, 1)
+    sizes = np.abs(statistics)
+    apart = (sizes[:, :-1] - sizes[:, 1:] > TIE * (1 + sizes[:, 1:])) | (sizes[:, 1:] == 0)
+    for condition in np.flatnonzero(~apart[:, :keep].all(axis=1)):
+        order = np.lexsort((rows[condition], np.append(0, np.cumsum(apart[condition]))))
+        rows[condition], statistics[condition] = (
+            rows[condition, order],
+            statistics[condition, order],
+        )
+    return rows[:, :keep].copy(), statistics[:, :keep].copy()
+
+
+def numbered(found: Leading, block: range, keep: int) -> Leaders:
+    return best(
+        [(np.where(found.statistics != 0, found.rows + block.start, 0), found.statistics)], keep
+    )
+
+
+@dataclass(frozen=True)
+class RankByCox:
+    """By the likelihood ratio in each subset of the patients."""
+
+    feed: Feed[View]
+    subsets: Subsets
+    keep: int
+
+    def __call__(self, site: Site, block: range) -> Leaders:
+        found = site.kernels.cox_leaders(site.rows(self.feed, block), self.subsets, self.keep)
+        return numbered(found, block, self.keep)
+
+    def merge(self, parts: Sequence[Leaders]) -> Leaders:
+        return best(parts, self.keep)
+
+    @property
+    def cost(self) -> Cost:
+        count, samples = self.subsets.orders.shape
+        return Cost(24 * (samples + count), count * samples)
+
+
+def subsets_of(outcome: Outcome, masks: Sequence[NDArray[np.bool_]]) -> Subsets:
+    parts = [outcome.take(mask).risk_sets for mask in masks]
+    sizes = np.array([(len(part.order), len(part.bounds)) for part in parts], np.int32)
+    orders = np.zeros((len(parts), len(outcome.time)), np.int32)
+    bounds = np.zeros((len(parts), max(sizes[:, 1].max(), 1), 2), np.int32)
+    for s, (mask, part) in enumerate(zip(masks, parts, strict=True)):
+        orders[s, : sizes[s, 0]] = np.flatnonzero(mask)[part.order]
+        bounds[s, : sizes[s, 1]] = part.bounds
+    return Subsets(orders, bounds, sizes, parts[0].efron)
+
+
+def scores_by_size(values: Floats, statistics: Floats, formula: str) -> Floats:
+    """(sizes, patients) from (leaders, patients): the first one's score, the first two's, and on.
+
+    A signed mean is left undivided, which changes no patient's rank.
+    """
+    signs = np.sign(statistics)[:, None]
+    if formula != MEAN_DIFFERENCE:
+        return np.cumsum(signs * values, axis=0)
+    up, down = (
+        np.cumsum(side * values, axis=0) / np.maximum(np.cumsum(side, axis=0), 1)
+        for side in (signs > 0, signs < 0)
+    )
+    return np.asarray(up - down)

@@ -1,0 +1,65 @@
+"""How the whole selection does on patients that it never saw."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cpu_fallback.contract import Counts, Floats
+from gepgpu.engine.engine import Engine
+from gepgpu.engine.progress import ticker
+from gepgpu.survival.concordance import concordance, interval, pooled
+from gepgpu.survival.selection import Candidates, Plan, build, stratified_folds
+
+# Each patient also trains the other folds' signatures. Where the choice of genes hangs on single
+# patients, as in noise, that counts every pair twice and so doubles the variance.
+WIDENING = math.sqrt(2)
+
+
+@dataclass(frozen=True)
+class OuterLoop:
+    """The c-index, over pairs of patients who were held out together, and so share a signature.
+
+    Attributes:
+        folds, score, group: of each patient, in the first repeat. The score is in standard
+            deviations of the fold's training scores, and the group by the fold's own cutoff.
+        sizes: of each fold's signature.
+        chosen: for each candidate, the share of the folds that had it in their signature.
+    """
+
+    c: float
+    low: float
+    high: float
+    folds: Counts
+    score: Floats
+    group: NDArray[Any]
+    sizes: list[int]
+    chosen: Floats
+
+
+def outer_loop(engine: Engine, data: Candidates, plan: Plan, repeats: int) -> OuterLoop:
+    outcome, n, total = data.outcome, len(data.outcome.time), repeats * plan.folds
+    random, tick = np.random.default_rng([plan.seed, 3]), ticker("Outer loop", f"of {total} folds")
+    splits = [stratified_folds(outcome.event, plan.folds, random) for _ in range(repeats)]
+    score, group = np.empty(n), np.full(n, None, object)
+    parts, sizes, chosen = [], [], np.zeros(len(data.names))
+    for draw in range(total):
+        held_out = splits[draw // plan.folds] == draw % plan.folds
+        model = build(engine, data, ~held_out, plan, 1 + draw, f"Outer fold {1 + draw} of {total}")
+        unseen, seen = model.score[held_out], model.score[~held_out]
+        parts.append(
+            (np.flatnonzero(held_out), concordance(unseen, outcome.take(held_out).risk_sets))
+        )
+        sizes.append(len(model.rows))
+        chosen[model.rows] += 1
+        if draw < plan.folds:
+            score[held_out] = (unseen - seen.mean()) / (seen.std(ddof=1) or 1)
+            if model.cutoff is not None:
+                group[held_out] = np.where(unseen > model.cutoff, "high", "low")
+        tick(1)
+    c = pooled(parts, n)
+    return OuterLoop(
+        c.c, *interval(c.c, WIDENING * c.se), splits[0], score, group, sizes, chosen / total
+    )

@@ -1,0 +1,71 @@
+"""A cutoff means something only on the scale that it was found on."""
+
+import numpy as np
+
+from cpu_fallback.contract import Floats
+from gepgpu.engine.engine import Engine
+from gepgpu.matrix.matrix import Matrix
+from gepgpu.matrix.passes import fetch
+from gepgpu.signature.definition import MAS5, Signature
+from gepgpu.signature.members import BY_GENE, NAMED, Match
+
+FAR = 2.0  # standard deviations; nineteen in twenty values on the same scale lie nearer
+MAS5_TARGET, TRIM, TARGET_TOLERANCE = 500, 0.02, 1.25
+WHOLE_ARRAY = 22_000  # probe sets, as on the U133A
+SAMPLED_ROWS, SAMPLED_ARRAYS = 6000, 25
+OWN = "Give --cutoff, or find one with gepgpu cutpoint."
+
+
+def why_no_groups(
+    signature: Signature,
+    matches: list[Match],
+    values: Floats,
+    matrix: Matrix,
+    scale: str | None,
+    engine: Engine,
+) -> str | None:
+    """None if the signature's own cutoff holds for these (members, samples) values."""
+    if signature.cutoff is None:
+        return f"it has no cutoff. {OWN}"
+    cutoff = f"its cutoff of {signature.cutoff:.4g}"
+    if np.isnan(values).all(axis=1).any():
+        return f"{cutoff} holds only with all its members. {OWN}"
+    if signature.probe_sets and any(match.how != NAMED for match in matches):
+        return (
+            f"its paper does not name the probe sets, so {cutoff} is applied only to those that "
+            f"you name, each like --use {signature.features[0]}={signature.probe_sets[0][0]}, "
+            "with --scale mas5."
+        )
+    if any(match.how == BY_GENE for match in matches):
+        return f"{cutoff} holds for its own features, and some were found by their gene. {OWN}"
+    if signature.scale == MAS5:
+        if scale != MAS5:
+            return f"{cutoff} holds only for log2 MAS5 signals. If these are, give --scale mas5."
+        shifts = not signature.standardised and abs(signature.coefficients().sum()) > 1e-9
+        target = _mas5_target(matrix, engine) if shifts else MAS5_TARGET
+        if not 1 / TARGET_TOLERANCE < target / MAS5_TARGET < TARGET_TOLERANCE:
+            return (
+                f"{cutoff} holds for arrays scaled to {MAS5_TARGET}, and these have a trimmed mean "
+                f"of about {target:.0f}. Scale them again, if they are MAS5 signals."
+            )
+    if signature.means and signature.sds:
+        means, sds = np.array(signature.means)[:, None], np.array(signature.sds)[:, None]
+        distance = float(np.nanmedian(np.abs(values - means) / np.maximum(sds, 1e-300)))
+        # One value can be far out by nature, but not the median of many.
+        if distance > FAR * (1 + 2 / np.sqrt(values.size)):
+            return (
+                f"its members lie typically {distance:.2g} standard deviations from where they lay "
+                f"when {cutoff} was found, so this is another scale. {OWN}"
+            )
+    return None
+
+
+def _mas5_target(matrix: Matrix, engine: Engine) -> float:
+    """The arrays' typical trimmed mean signal. Part of an array cannot tell, and is believed."""
+    if len(matrix.features) < WHOLE_ARRAY:
+        return MAS5_TARGET
+    rows = np.linspace(0, len(matrix.features) - 1, SAMPLED_ROWS).astype(np.int64)
+    view = matrix.select(matrix.samples[:SAMPLED_ARRAYS]).view
+    signals = np.sort(np.exp2(np.minimum(np.nan_to_num(fetch(engine, view, rows)), 60)), axis=0)
+    cut = int(TRIM * SAMPLED_ROWS)
+    return float(np.median(signals[cut:-cut].mean(axis=0)))

@@ -1,0 +1,191 @@
+"""Scores patients by a frozen or published signature and, given outcomes, validates it."""
+
+import math
+from collections.abc import Mapping, Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gepgpu.cohort import Cohort
+from gepgpu.errors import InputError, check_choice
+from gepgpu.io.source import File
+from gepgpu.report.score import score_page
+from gepgpu.result import Result
+from gepgpu.run import Run
+from gepgpu.signature.definition import MAS5
+from gepgpu.signature.load import SignatureLike, load_several
+from gepgpu.survival.curves import round_times
+from gepgpu.survival.outcome import OutcomeOptions, outcome_of
+from gepgpu.survival.scoring import Scored, ScoreOptions, apply_signatures
+from gepgpu.survival.validation import agreement, curves_and_survival, validate
+
+VALIDATION = ["n", "events", "n_trained", "c_index", "c_low", "c_high"]
+VALIDATION += ["hr_per_sd", "hr_per_sd_low", "hr_per_sd_high", "p_score"]
+VALIDATION += ["n_high", "n_low", "hr", "hr_low", "hr_high", "p_logrank"]
+
+
+def score(
+    cohort: Cohort,
+    *,
+    signature: SignatureLike | Sequence[SignatureLike] | Mapping[str, SignatureLike],
+    scale: str | None = None,
+    cutoff: float | None = None,
+    genes: pd.DataFrame | File | None = None,
+    use: Mapping[str, str] | Sequence[str] = (),
+    allow_missing: bool = False,
+    at: float | Sequence[float] = (),
+    time: str = "time",
+    event: str = "event",
+    event_value: object = None,
+    ties: str = "efron",
+    transform: str | None = None,
+    seed: int = 0,
+    backend: str = "auto",
+    threads: int | None = None,
+    memory_limit: int | str | None = None,
+    workers: int | None = None,
+    scheduler: Any = None,
+    out: File | None = None,
+) -> Result:
+    """Give each patient a score and, where the cutoff holds, a risk group.
+
+    If the cohort has a clinical table, the scores are also tested against its outcome.
+
+    Args:
+        signature: a published name, a signature.json, a ``Signature``, or a list of features as
+            for ``challenge``. To compare several, a list of those, or a mapping from names.
+        scale: "mas5" says that the values are log2 MAS5 signals, which published cutoffs need.
+        cutoff: high risk is above this, in place of the signature's own.
+        genes: a table of ids and gene symbols, to find members on another platform.
+        use: the feature to take for a member, as a mapping or as "MEMBER=FEATURE".
+        allow_missing: score without members that are absent, if at least half are there.
+        at: the times at which to give survival. By default, a few round ones.
+
+    The other options are those of ``scan``.
+
+    Returns:
+        A result whose table has the columns score and risk_group, of the first signature. With
+        outcomes, its summary has c_index, hr (high against low risk) and p_logrank.
+    """
+    with Run("score", locals(), _outputs(cohort)) as run:
+        given = load_several(signature)
+        times = _checked_times(at)
+        _check_scale(scale, cutoff, transform, len(given))
+        outcome = None
+        if cohort.clinical is not None:
+            how = OutcomeOptions(time, event, event_value, ties, transform)
+            outcome = outcome_of(cohort, how, run.account)
+        options = ScoreOptions(transform, scale, cutoff, genes, _pairs(use), allow_missing)
+        signatures = apply_signatures(given, cohort, options, run)
+
+        tables = {
+            "scores": _scores(signatures),
+            "members": pd.concat(s.members for s in signatures),
+        }
+        rows = [_described(scored) for scored in signatures]
+        counts = {"samples_used": len(tables["scores"])}
+        if outcome is not None:
+            index = pd.Index([scored.name for scored in signatures], name="signature")
+            tested = [validate(scored, outcome, run.engine) for scored in signatures]
+            tables["validation"] = pd.DataFrame(tested, index, VALIDATION).astype(
+                {"n_high": "Int64", "n_low": "Int64"}
+            )
+            tables |= curves_and_survival(signatures, outcome, times or round_times(outcome))
+            for row, found in zip(rows, tested, strict=True):
+                row |= {key: found.get(key) for key in VALIDATION if key not in ("n_high", "n_low")}
+                row["apparent"] = bool(found["n_trained"])
+                if found["n_trained"]:
+                    run.note(
+                        f"{row['signature']} was built on {found['n_trained']:,} of these "
+                        "patients, so its performance here is apparent, and no validation."
+                    )
+            counts = outcome.counts()
+        if len(signatures) > 1:
+            tables["agreement"] = agreement(signatures, outcome)
+        headline = {**rows[0], "signatures": rows, **counts}
+        return run.finish(" ".join(map(_finding, rows)), headline, tables, score_page)
+
+
+def _outputs(cohort: Cohort) -> list[str]:
+    validating = getattr(cohort, "clinical", None) is not None
+    return [
+        "scores.tsv",
+        "members.tsv",
+        *["validation.tsv", "survival.tsv", "curves.tsv"] * validating,
+    ]
+
+
+def _checked_times(at: float | Sequence[float]) -> list[float]:
+    times = [at] if isinstance(at, Real) else list(at)  # type: ignore[arg-type]
+    if not all(isinstance(time, Real) and 0 <= float(time) < math.inf for time in times):
+        raise InputError(f"--at takes times of 0 or more, in the unit of --time, not {at!r}.")
+    return sorted(set(map(float, times)))
+
+
+def _check_scale(
+    scale: str | None, cutoff: float | None, transform: str | None, count: int
+) -> None:
+    if scale is not None:
+        check_choice("--scale", scale, [MAS5])
+        if transform not in (None, "none", "log2"):
+            raise InputError(
+                f"--scale mas5 means log2, so it cannot go with --transform {transform}."
+            )
+    if cutoff is not None and not (isinstance(cutoff, Real) and math.isfinite(cutoff)):
+        raise InputError(f"--cutoff must be a number, not {cutoff!r}.")
+    if cutoff is not None and count > 1:
+        raise InputError("--cutoff is on one signature's scale. Score that one alone.")
+
+
+def _pairs(use: Mapping[str, str] | Sequence[str]) -> dict[str, str]:
+    if isinstance(use, Mapping):
+        return dict(use)
+    pairs = [
+        item.split("=")
+        for text in ([use] if isinstance(use, str) else use)
+        for item in text.split(",")
+    ]
+    if any(len(pair) != 2 for pair in pairs):
+        raise InputError(f"--use takes MEMBER=FEATURE, such as RRM2=209773_s_at, not {use!r}.")
+    return {member.strip(): feature.strip() for member, feature in pairs}
+
+
+def _scores(signatures: Sequence[Scored]) -> pd.DataFrame:
+    columns = {"score": signatures[0].score, "risk_group": signatures[0].group}
+    for scored in signatures if len(signatures) > 1 else []:
+        columns |= {f"score_{scored.name}": scored.score, f"risk_group_{scored.name}": scored.group}
+    return pd.DataFrame(columns, signatures[0].samples.rename("sample"))
+
+
+def _described(scored: Scored) -> dict[str, Any]:
+    grouped, scores = scored.cutoff is not None, scored.score[~np.isnan(scored.score)]
+    return {
+        "signature": scored.name,
+        "n_scored": len(scores),
+        "median_score": np.median(scores) if len(scores) else None,
+        "cutoff": scored.cutoff,
+        "n_high": (scored.group == "high").sum() if grouped else None,
+        "n_low": (scored.group == "low").sum() if grouped else None,
+        "no_groups_because": scored.withheld,
+    }
+
+
+def _finding(row: Mapping[str, Any]) -> str:
+    name, count = row["signature"], row["n_scored"]
+    name = "The signature" if name == "signature" else name
+    if count == 1:
+        risk = "" if row["cutoff"] is None else f", {'high' if row['n_high'] else 'low'} risk"
+        return f"{name} is {row['median_score']:.4g}{risk}."
+    text = f"{name} scored {count:,} patients"
+    if row["cutoff"] is not None:
+        text += f", and {row['n_high']:,} are at high risk"
+    if math.isfinite(row.get("c_index") or math.nan):
+        text += (
+            f"; its {'apparent ' * row['apparent']}c-index is {row['c_index']:.2f} "
+            f"(95% interval {row['c_low']:.2f} to {row['c_high']:.2f})"
+        )
+    if math.isfinite(row.get("hr") or math.nan):
+        text += f", and the hazard ratio {row['hr']:.3g} (log-rank p = {row['p_logrank']:.2g})"
+    return text + "."

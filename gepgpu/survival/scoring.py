@@ -1,0 +1,239 @@
+"""Applies signatures to a cohort, and decides whether their cutoffs hold there."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from cpu_fallback.contract import Floats
+from gepgpu.cohort import Cohort, refuse_duplicates, transposed
+from gepgpu.errors import InputError, examples
+from gepgpu.io.annotation import Symbols, read_symbols
+from gepgpu.io.source import File, Source
+from gepgpu.io.table import load_table
+from gepgpu.matrix.matrix import Matrix
+from gepgpu.matrix.passes import fetch
+from gepgpu.matrix.scale import looks_unlogged, on_log_scale
+from gepgpu.matrix.view import standardised
+from gepgpu.run import Run
+from gepgpu.signature.definition import Signature, combine, shares
+from gepgpu.signature.members import ABSENT, BY_GENE, Match, find_members, labels
+from gepgpu.signature.stored import patient_hashes
+from gepgpu.survival.own_scale import why_no_groups
+
+MIN_COHORT, SMALL_COHORT = 10, 50  # patients, for z-scores
+
+
+@dataclass(frozen=True)
+class ScoreOptions:
+    transform: str | None
+    scale: str | None = None
+    cutoff: float | None = None
+    genes: pd.DataFrame | File | None = None
+    use: Mapping[str, str] = field(default_factory=dict)
+    allow_missing: bool = False
+    groups: bool = True
+
+
+@dataclass(frozen=True)
+class Scored:
+    """One signature on the cohort.
+
+    Attributes:
+        group: "high", "low" or None.
+        cutoff: None where there are no groups, and then ``withheld`` says why.
+        trained: the samples that the signature was built on.
+    """
+
+    name: str
+    samples: pd.Index
+    score: Floats
+    group: NDArray[Any]
+    cutoff: float | None
+    withheld: str | None
+    trained: NDArray[np.bool_]
+    members: pd.DataFrame
+
+
+def read_annotation(genes: pd.DataFrame | File | None, known: Sequence[str], run: Run) -> Symbols:
+    if genes is None:
+        return {}
+    table = load_table(genes, "genes")
+    run.inputs["genes"] = table.source
+    return read_symbols(table, known)
+
+
+def apply_signatures(
+    loaded: Sequence[tuple[Signature, Source | None]],
+    cohort: Cohort,
+    options: ScoreOptions,
+    run: Run,
+) -> list[Scored]:
+    signatures = [signature for signature, _ in loaded]
+    for number, (_, source) in enumerate(loaded, 1):
+        if source is not None:
+            run.inputs["signature" if len(loaded) == 1 else f"signature {number}"] = source
+    matrix, members = cohort.expression, [name for s in signatures for name in s.features]
+    annotation = read_annotation(options.genes, [*matrix.features, *matrix.samples, *members], run)
+    known = {name for s in signatures for names in s.symbols or () for name in names}
+    if (
+        unused := set(options.use)
+        - known
+        - {n for m in members for n in (m, *annotation.get(m, ()))}
+    ):
+        raise InputError(f"--use names {examples(sorted(unused))}, which is in no signature.")
+
+    def found(ids: pd.Index) -> int:
+        return sum(bool(m.rows) for s in signatures for m in find_members(s, ids, annotation, {}))
+
+    if cohort.clinical is None:
+        if not found(matrix.features) and found(matrix.samples):
+            matrix = transposed(matrix, run.account)
+        refuse_duplicates(matrix.samples, matrix.source)
+    matrix = run.ready(matrix)
+    names = [signature.name for signature in signatures]
+    return [
+        _apply(
+            name,
+            signature,
+            _on_its_scale(matrix, signature, options, run),
+            annotation,
+            options,
+            run,
+        )
+        for name, signature in zip(labels(pd.Index(names)), signatures, strict=True)
+    ]
+
+
+def _on_its_scale(matrix: Matrix, signature: Signature, options: ScoreOptions, run: Run) -> Matrix:
+    transform = options.transform
+    if transform is None and signature.transform != "none":
+        if not looks_unlogged(matrix, run.engine):
+            raise InputError(
+                f"The signature was built after --transform {signature.transform}, and "
+                f"{matrix.source} may be logged already. Give --transform none if it is, or "
+                f"--transform {signature.transform}."
+            )
+        transform = signature.transform
+        run.note(f"The values were put through {transform}, as the signature's own were.")
+    return on_log_scale(matrix, transform, run.engine)
+
+
+def _apply(
+    name: str,
+    signature: Signature,
+    matrix: Matrix,
+    annotation: Symbols,
+    options: ScoreOptions,
+    run: Run,
+) -> Scored:
+    matches = find_members(signature, matrix.features, annotation, options.use)
+    values = _member_values(matches, matrix, run)
+    absent = np.asarray(np.isnan(values).all(axis=1))
+    _check_members(name, signature, matches, absent, matrix, options, run)
+    trained = np.isin(patient_hashes(matrix.samples, values), signature.patients)
+    lacking = np.isnan(values).any(axis=0)
+    withheld = None
+    if options.cutoff is None:
+        withheld = why_no_groups(signature, matches, values, matrix, options.scale, run.engine)
+    score = _score(name, signature, values, options, run)
+    if (unscored := np.isnan(score)).any():
+        who = examples(matrix.samples[unscored])
+        run.note(f"No score of {name}, for lack of a member's value: {who}.")
+
+    cutoff = options.cutoff if options.cutoff is not None or withheld else signature.cutoff
+    group = np.full(len(score), None, object)
+    if cutoff is not None:
+        high = score >= cutoff if signature.inclusive and options.cutoff is None else score > cutoff
+        grouped = ~unscored & (~lacking | (options.cutoff is not None))
+        group[grouped] = np.where(high, "high", "low")[grouped]
+        if (incomplete := ~unscored & ~grouped).any():
+            who = examples(matrix.samples[incomplete])
+            run.note(f"No risk group of {name}, for lack of a member's value: {who}.")
+    elif options.groups:
+        run.note(f"No risk groups for {name}: {withheld}")
+    unique = labels(matrix.features)
+    members = {
+        "member": signature.features,
+        "weight": signature.coefficients(),
+        "matched": [",".join(unique[match.rows]) or None for match in matches],
+        "by": [ABSENT if gone else match.how for match, gone in zip(matches, absent, strict=True)],
+    }
+    table = pd.DataFrame(members, pd.Index([name] * len(matches), name="signature"))
+    return Scored(name, matrix.samples, score, group, cutoff, withheld, trained, table)
+
+
+def _member_values(matches: list[Match], matrix: Matrix, run: Run) -> Floats:
+    """(members, samples), NaN for an absent one."""
+    values = np.full((len(matches), len(matrix.samples)), np.nan)
+    if rows := [row for match in matches for row in match.rows]:
+        fetched = iter(fetch(run.engine, matrix.view, np.array(rows)))
+        for out, match in zip(values, matches, strict=True):
+            if match.rows:
+                out[:] = sum(next(fetched) for _ in match.rows) / len(match.rows)
+    return values
+
+
+def _check_members(
+    name: str,
+    signature: Signature,
+    matches: list[Match],
+    absent: NDArray[np.bool_],
+    matrix: Matrix,
+    options: ScoreOptions,
+    run: Run,
+) -> None:
+    symbols = signature.symbols or ((),) * len(matches)
+    missing = [
+        f"{member} ({known[0]})" if known and known[0] != member else member
+        for member, known, gone in zip(signature.features, symbols, absent, strict=True)
+        if gone
+    ]
+    if missing and (not options.allow_missing or 2 * len(missing) > len(matches)):
+        fix = (
+            "--allow-missing to score without them"
+            if 2 * len(missing) <= len(matches)
+            else "data with at least half of them"
+        )
+        raise InputError(
+            f"{matrix.source} lacks {len(missing)} of the {len(matches)} members of {name}: "
+            f"{examples(missing, 100)}. Its features are spelt like "
+            f"{examples(matrix.features[:3])}. Give --genes, a table of ids and gene symbols, or "
+            f"{fix}."
+        )
+    if missing:
+        run.note(
+            f"{name} was scored without {len(missing)} of its members: {examples(missing, 20)}."
+        )
+    if mapped := [match for match in matches if match.how == BY_GENE]:
+        averaged = sum(len(match.rows) > 1 for match in mapped)
+        run.note(
+            f"{len(mapped)} members of {name} were found by their gene"
+            + f", {averaged} as the mean of several rows" * bool(averaged)
+            + ". See members.tsv."
+        )
+
+
+def _score(
+    name: str, signature: Signature, values: Floats, options: ScoreOptions, run: Run
+) -> Floats:
+    coefficients, fill = signature.coefficients(), signature.means
+    if signature.standardised:
+        if (count := values.shape[1]) < MIN_COHORT:
+            raise InputError(
+                f"{name} is made of z-scores across a cohort, so it cannot score {count} patient"
+                f"{'s' * (count > 1)}. Give at least {MIN_COHORT}, or use GEP70 or GEP5."
+            )
+        small = ", which is unsteady in so few" * (count < SMALL_COHORT)
+        run.note(f"{name} places each patient relative to the other {count - 1:,}{small}.")
+        values, fill = standardised(values), (0.0,) * len(values)
+    if options.allow_missing and fill is not None:
+        enough = 2 * np.isnan(values).sum(axis=0) <= len(values)
+        return combine(
+            coefficients, np.where(np.isnan(values) & enough, np.array(fill)[:, None], values)
+        )
+    present = ~np.isnan(values).all(axis=1)
+    return combine(shares(coefficients[present], signature.formula), values[present])

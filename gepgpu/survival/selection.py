@@ -1,0 +1,210 @@
+"""From patients to a signature: rank, choose the size, build the score, find the cutpoint."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from cpu_fallback.contract import TIE, Counts, Floats
+from gepgpu.engine.engine import Engine
+from gepgpu.engine.shelves import Access, Feed
+from gepgpu.engine.site import Site
+from gepgpu.engine.task import Cost, concatenated
+from gepgpu.errors import InputError, check_choice, check_count
+from gepgpu.io.annotation import Symbols
+from gepgpu.matrix.passes import fetch
+from gepgpu.matrix.view import View
+from gepgpu.signature.definition import MEAN_DIFFERENCE, SIGNED_MEAN, Signature, combine, shares
+from gepgpu.signature.stored import patient_hashes
+from gepgpu.survival.concordance import c_indices
+from gepgpu.survival.leaders import Leaders, RankByCox, scores_by_size, subsets_of
+from gepgpu.survival.logrank import best_cut, check_min_fraction
+from gepgpu.survival.outcome import Outcome, risk_sets
+from gepgpu.version import __version__
+
+METHODS = ("nested", "paper")
+MOST_MEMBERS, MOST_FOLDS, MOST_REPEATS = 1000, 100, 100
+
+Mask = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How a signature is chosen. ``discover`` documents each field."""
+
+    max_size: int
+    size: int | None
+    folds: int
+    repeats: int
+    formula: str
+    method: str
+    min_fraction: float
+    seed: int
+
+    def __post_init__(self) -> None:
+        check_count("--max-size", self.max_size, 1, MOST_MEMBERS)
+        if self.size is not None:
+            check_count("--size", self.size, 1, MOST_MEMBERS)
+        check_count("--folds", self.folds, 2, MOST_FOLDS)
+        check_count("--repeats", self.repeats, 1, MOST_REPEATS)
+        check_choice("--formula", self.formula, (SIGNED_MEAN, MEAN_DIFFERENCE))
+        check_choice("--method", self.method, METHODS)
+        check_min_fraction(self.min_fraction)
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """Complete features that vary, with the outcome of their patients."""
+
+    names: pd.Index
+    view: View
+    outcome: Outcome
+    centres: Floats
+    sds: Floats
+
+    def keep(self, plan: Plan) -> int:
+        """How many leaders a fold must bring back."""
+        return min(max(plan.max_size, plan.size or 0), len(self.names))
+
+
+@dataclass(frozen=True)
+class Model:
+    """A signature built on some of the patients.
+
+    Attributes:
+        rows: its members, among the candidates.
+        values: (members, all patients).
+        cv: (sizes, folds) the c-index in each held-out fold, NaN if it has no comparable pair.
+        chosen: for each candidate, the share of those folds that had it among as many leaders.
+    """
+
+    rows: Counts
+    coefficients: Floats
+    values: Floats
+    score: Floats
+    cutoff: float | None
+    cv: Floats
+    chosen: Floats
+
+
+def stratified_folds(event: Mask, folds: int, random: np.random.Generator) -> Counts:
+    """Each patient's fold. The events are dealt out first, then the censored."""
+    order = random.permutation(len(event))
+    assigned = np.empty(len(event), np.int64)
+    assigned[order[np.argsort(~event[order], kind="stable")]] = np.arange(len(event)) % folds
+    return assigned
+
+
+def build(
+    engine: Engine, data: Candidates, training: Mask, plan: Plan, draw: int, label: str
+) -> Model:
+    """It sees the outcome of the ``training`` patients alone. ``draw`` numbers its random folds."""
+    random, patients, held_out = (
+        np.random.default_rng([plan.seed, 1, draw]),
+        np.flatnonzero(training),
+        [],
+    )
+    for _ in range(plan.repeats if plan.size is None or not draw else 0):
+        folds = stratified_folds(data.outcome.event[patients], plan.folds, random)
+        held_out += [
+            np.isin(np.arange(len(training)), patients[folds == k]) for k in range(plan.folds)
+        ]
+
+    # The papers rank once, on patients who are then held out in turn.
+    masks = [training, *(training & ~fold for fold in held_out if plan.method != "paper")]
+    ranking = RankByCox(
+        Feed(data.view, Access.AGAIN), subsets_of(data.outcome, masks), data.keep(plan)
+    )
+    rows, statistics = engine.fold(
+        ranking, range(len(data.names)), ranking.cost, f"{label}: ranking"
+    )
+    of_fold = np.arange(1, len(masks)) if plan.method != "paper" else np.zeros(len(held_out), int)
+    cv = _cross_validate(engine, data, (rows[of_fold], statistics[of_fold]), held_out, plan, label)
+
+    size = min(plan.size or best_size(cv), np.count_nonzero(statistics[0]))
+    if not size:
+        raise InputError("No feature of the pool varies with the outcome enough to be ranked.")
+    members, coefficients = (
+        rows[0, :size].astype(np.int64),
+        shares(statistics[0, :size], plan.formula),
+    )
+    values = fetch(engine, data.view, members)
+    score = combine(coefficients, values)
+    cut = best_cut(
+        engine, score[training], data.outcome.take(training).risk_sets, plan.min_fraction
+    )
+    picked = rows[of_fold, :size][statistics[of_fold, :size] != 0]
+    chosen = np.bincount(picked, minlength=len(data.names)) / max(len(held_out), 1)
+    return Model(members, coefficients, values, score, cut.cutoff, cv, chosen)
+
+
+def frozen(
+    model: Model, data: Candidates, plan: Plan, transform: str, symbols: Symbols
+) -> Signature:
+    features, patients, events = (
+        data.names[model.rows],
+        len(data.outcome.time),
+        data.outcome.event.sum(),
+    )
+    return Signature(
+        tuple(features),
+        tuple(model.coefficients.tolist()),
+        plan.formula,
+        source=f"gepgpu {__version__} discover, on {patients} patients with {events} events",
+        symbols=tuple(symbols.get(name, ()) for name in features) if symbols else None,
+        cutoff=model.cutoff,
+        transform=transform,
+        means=tuple(data.centres[model.rows].tolist()),
+        sds=tuple(data.sds[model.rows].tolist()),
+        patients=tuple(sorted(patient_hashes(data.outcome.samples, model.values))),
+    )
+
+
+def mean_c(cv: Floats) -> Floats:
+    """For each size, over the folds where it is defined."""
+    defined = ~np.isnan(cv[0])
+    return cv[:, defined].mean(axis=1) if defined.any() else np.full(len(cv), np.nan)
+
+
+def best_size(cv: Floats) -> int:
+    """Of sizes that do equally well, the smallest."""
+    means = np.nan_to_num(mean_c(cv))
+    return int(np.argmax(means >= means.max() - TIE)) + 1
+
+
+@dataclass(frozen=True)
+class _HeldOut:
+    """Gives the (sizes, folds) c-index of each fold's leaders in the patients that it held out."""
+
+    feed: Feed[View]
+    leaders: Leaders
+    held_out: Mask
+    time: Floats
+    event: Mask
+    formula: str
+
+    def __call__(self, site: Site, block: range) -> tuple[Floats]:
+        (rows, statistics), columns = self.leaders, []
+        for fold in block:
+            patients = self.held_out[fold]
+            values = site.host_rows(self.feed, rows[fold].astype(np.int64))[:, patients]
+            scores = scores_by_size(values, statistics[fold], self.formula)
+            columns.append(c_indices(scores, risk_sets(self.time[patients], self.event[patients])))
+        return (np.stack(columns, axis=1),)
+
+    def merge(self, parts: Sequence[tuple[Floats]]) -> tuple[Floats]:
+        return concatenated(parts)
+
+
+def _cross_validate(
+    engine: Engine, data: Candidates, leaders: Leaders, held_out: list[Mask], plan: Plan, label: str
+) -> Floats:
+    keep, outcome = data.keep(plan), data.outcome
+    if not held_out:
+        return np.empty((keep, 0))
+    feed, n = Feed(data.view, Access.OFTEN), len(outcome.time)
+    task = _HeldOut(feed, leaders, np.array(held_out), outcome.time, outcome.event, plan.formula)
+    cost = Cost(16 * keep * n, keep * (n + (n / plan.folds) ** 2), on_host=True)
+    return engine.fold(task, range(len(held_out)), cost, f"{label}: testing sizes")[0]

@@ -1,0 +1,109 @@
+"""How well scores predict an outcome, alone and against each other."""
+
+from collections.abc import Sequence
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gepgpu.engine.engine import Engine
+from gepgpu.survival.concordance import concordance, interval
+from gepgpu.survival.curves import kaplan_meier, survival_at
+from gepgpu.survival.fits import Z_95, chi2_p, hazard_ratio
+from gepgpu.survival.logrank import best_cut
+from gepgpu.survival.outcome import Outcome
+from gepgpu.survival.scoring import Scored
+
+
+def validate(scored: Scored, outcome: Outcome, engine: Engine) -> dict[str, Any]:
+    """One signature's row of validation.tsv."""
+    score, group, trained = _of(outcome, scored)
+    has = ~np.isnan(score)
+    row: dict[str, Any] = {"n": has.sum(), "events": outcome.event[has].sum()}
+    row["n_trained"] = trained[has].sum()
+    if has.sum() > 1:
+        score, risk_sets = score[has], outcome.take(has).risk_sets
+        c, per_sd = concordance(score, risk_sets), hazard_ratio(engine, score, risk_sets)
+        row |= dict(zip(("c_index", "c_low", "c_high"), (c.c, *interval(c.c, c.se)), strict=True))
+        with np.errstate(over="ignore"):
+            ratios = np.array(per_sd[:3]) ** score.std(ddof=1)
+        row |= dict(zip(("hr_per_sd", "hr_per_sd_low", "hr_per_sd_high"), ratios, strict=True))
+        row["p_score"] = per_sd.p
+    if (grouped := pd.notna(group)).any():
+        high, risk_sets = group[grouped] == "high", outcome.take(grouped).risk_sets
+        row |= {"n_high": high.sum(), "n_low": (~high).sum()}
+        row |= dict(
+            zip(("hr", "hr_low", "hr_high"), hazard_ratio(engine, high, risk_sets), strict=False)
+        )
+        row["p_logrank"] = chi2_p(
+            np.abs(best_cut(engine, high.astype(float), risk_sets, 0).chi2)
+        ).item()
+    return row
+
+
+def curves_and_survival(
+    signatures: Sequence[Scored], outcome: Outcome, times: Sequence[float]
+) -> dict[str, pd.DataFrame]:
+    """By risk group. Where there are none, the halves of the cohort stand in, under those names."""
+    curves, survival = {}, {}
+    for scored in signatures:
+        score, group, _ = _of(outcome, scored)
+        if scored.cutoff is None and (has := ~np.isnan(score)).any():
+            halves = np.where(score > np.median(score[has]), "upper half", "lower half")
+            group = np.where(has, halves, np.array(None))
+        curves[scored.name] = kaplan_meier(outcome, group)
+        survival[scored.name] = survival_at(curves[scored.name], times)
+    tables = {"survival": survival, "curves": curves}
+    return {
+        name: pd.concat(parts, names=["signature", ""]).droplevel(1)
+        for name, parts in tables.items()
+    }
+
+
+def agreement(signatures: Sequence[Scored], outcome: Outcome | None) -> pd.DataFrame:
+    """A row for each pair of signatures, on the patients who have both."""
+    rows = []
+    for a, b in combinations(signatures, 2):
+        both = ~np.isnan(a.score + b.score)
+        scores = pd.DataFrame({"a": a.score[both], "b": b.score[both]})
+        row = {"signature": a.name, "other": b.name, "n": both.sum()}
+        row["spearman"] = scores.corr("spearman").iloc[0, 1]
+        if (grouped := pd.notna(a.group) & pd.notna(b.group)).any():
+            row |= _cross_table(a.group[grouped] == "high", b.group[grouped] == "high")
+        if outcome is not None:
+            row |= _c_difference(_of(outcome, a)[0], _of(outcome, b)[0], outcome)
+        rows.append(row)
+    return pd.DataFrame(rows).set_index("signature")
+
+
+def _cross_table(a: Any, b: Any) -> dict[str, Any]:
+    same, chance = (a == b).mean(), a.mean() * b.mean() + (1 - a.mean()) * (1 - b.mean())
+    return {
+        "agreement": same,
+        "kappa": (same - chance) / (1 - chance) if chance < 1 else np.nan,
+        "both_high": (a & b).sum(),
+        "only_signature_high": (a & ~b).sum(),
+        "only_other_high": (~a & b).sum(),
+        "both_low": (~a & ~b).sum(),
+    }
+
+
+def _c_difference(a: Any, b: Any, outcome: Outcome) -> dict[str, Any]:
+    """The two c-indices share their patients, so the difference's error comes from each one's."""
+    both = ~np.isnan(a + b)
+    if both.sum() < 2:
+        return {}
+    first, second = (concordance(x[both], outcome.take(both).risk_sets) for x in (a, b))
+    difference, se = first.c - second.c, np.linalg.norm(first.influence - second.influence)
+    return {
+        "c_difference": difference,
+        "c_difference_low": difference - Z_95 * se,
+        "c_difference_high": difference + Z_95 * se,
+        "p_difference": chi2_p((difference / se) ** 2).item() if se > 0 else np.nan,
+    }
+
+
+def _of(outcome: Outcome, scored: Scored) -> tuple[Any, Any, Any]:
+    at = scored.samples.get_indexer(outcome.samples)
+    return scored.score[at], scored.group[at], scored.trained[at]
