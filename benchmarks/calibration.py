@@ -32,7 +32,9 @@ def measure(seed):
     return {
         "Mean `c_index`": found["c_index"],
         "Mean `c_index_apparent`": found["c_index_apparent"],
-        "Its interval misses 0.5": not found["c_index_low"] < 0.5 < found["c_index_high"],
+        "The interval of `c_index` misses 0.5": not found["c_index_low"]
+        < 0.5
+        < found["c_index_high"],
         "The interval of `hr` misses 1": not (found["hr_low"] or 0) < 1 < (found["hr_high"] or 2),
         "`p_selection` <= 0.05": found["p_selection"] <= 0.05,
         "`p_corrected` <= 0.05": cut["p_corrected"] <= 0.05,

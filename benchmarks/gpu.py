@@ -26,6 +26,9 @@ def cases():
         "`challenge`, all quintuplets of 70, 275 patients",
         partial(jobs.challenge, tables, exhaustive=True),
     )
+    cohort = partial(gepgpu.Cohort, *jobs.survival_tables(jobs.PROBES, 105))
+    yield "`discover`, 54,675 x 105", lambda **options: gepgpu.discover(cohort(), **options)
+    yield "`cutpoint`, all of those genes", lambda **options: gepgpu.cutpoint(cohort(), **options)
     tables = jobs.copy_number_tables(jobs.PROBES, jobs.PROBES, 92)
     yield "`correlate`, 54,675 x 92 x 1,000 permutations", partial(jobs.correlate, tables)
     all_pairs = partial(

@@ -11,6 +11,7 @@ from scipy import stats
 from survival.regression import coxph_fit_raw
 from threadpoolctl import threadpool_limits
 
+import gepgpu
 from benchmarks import jobs
 
 REPEATS = 5
@@ -64,6 +65,22 @@ def challenge():
     return ours, result.summary["n_tested"], peer / PEER_ITEMS
 
 
+def discover():
+    """The whole default call, against the peer's fits for one plain 10 x 10 cross-validation."""
+    tables = jobs.survival_tables(jobs.PROBES, 105)
+    training = tables[0].columns[np.arange(105) % 10 > 0]
+    rows, time, event = sorted_arrays(tables[0][:PEER_ITEMS][training], tables[1].loc[training])
+    ours, peer, result, _ = in_turn(
+        lambda: gepgpu.discover(gepgpu.Cohort(*tables), **ONE_THREAD),
+        lambda: [coxph_fit_raw(time, event, x[:, None], resid=False).loglik for x in rows],
+    )
+    members = result.tables["features"].query("in_signature")
+    rows, time, event = sorted_arrays(tables[0].loc[members.index], tables[1])
+    coef = [coxph_fit_raw(time, event, x[:, None], resid=False).coefficients[0] for x in rows]
+    np.testing.assert_allclose(np.log(members.hr), coef, atol=1e-6)
+    return ours, 100 * jobs.PROBES, peer / PEER_ITEMS
+
+
 def numpy_loop(expression, copy_number, permutations):
     """Scale the rows once; then for each permutation, one vectorised product and one count."""
     x, y = (stats.zscore(v, axis=1) / np.sqrt(v.shape[1]) for v in (expression, copy_number))
@@ -96,6 +113,7 @@ def main():
         ("`scan`, 54,675 x 559", lambda: scan("C"), 6),
         ("The same, from a column-major DataFrame", lambda: scan("F"), 6),
         ("`challenge`, all quintuplets of 70, 275 patients", challenge, 12),
+        ("`discover`, 54,675 x 105", discover, 1),
         ("`correlate`, 54,675 x 92 x 1,000 permutations", correlate, 8),
     ]:
         with threadpool_limits(1):

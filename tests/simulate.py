@@ -67,7 +67,7 @@ def plain_cox(x, time, event, ties="efron"):
     return beta, information**-0.5, 2 * (loglik(beta) - loglik(0))
 
 
-def assert_same_tables(a, b):
+def assert_same_tables(a, b, but=None):
     assert a.tables.keys() == b.tables.keys()
-    for name in a.tables:
+    for name in a.tables.keys() - {but}:
         pd.testing.assert_frame_equal(a.tables[name], b.tables[name], rtol=1e-9, atol=1e-9)

@@ -21,6 +21,8 @@ EXAMPLES = [
 
 @pytest.mark.parametrize(("language", "code"), EXAMPLES)
 def test_an_example(language, code, tmp_path, monkeypatch):
+    if re.search("discover|cutpoint|score", code):
+        pytest.importorskip("lifelines")
     monkeypatch.chdir(tmp_path)
     shutil.copytree(ROOT / "gepgpu/example/data", "demo-output/inputs")
     (chosen := tmp_path / "demo-output/signature").mkdir()

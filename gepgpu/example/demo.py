@@ -15,7 +15,10 @@ from gepgpu.io.output import check_folder, publishing
 from gepgpu.io.source import File
 from gepgpu.result import REPORT, SUMMARY, Result
 from gepgpu.survival.challenge import challenge
+from gepgpu.survival.cutpoint import cutpoint
+from gepgpu.survival.discover import discover
 from gepgpu.survival.scan import scan
+from gepgpu.survival.score import score
 
 SIGNATURE_SIZE = 5
 
@@ -26,8 +29,8 @@ def demo(*, out: File, backend: str = "auto", threads: int | None = None) -> dic
     inputs, chosen = folder / "inputs", folder / "signature"
     with Engine(folder, backend=backend, threads=threads):
         pass  # it refuses bad options before anything is written
-    for name in "scan", "challenge", "correlate":
-        check_folder(folder / name, [SUMMARY, REPORT])
+    for name in "scan", "challenge", "discover", "score", "cutpoint", "correlate":
+        check_folder(folder / name, [SUMMARY, REPORT, *["signature.json"] * (name == "discover")])
     with publishing(inputs) as staging:
         for file in (files("gepgpu.example") / "data").iterdir():
             (staging / file.name).write_bytes(file.read_bytes())
@@ -40,7 +43,7 @@ def demo(*, out: File, backend: str = "auto", threads: int | None = None) -> dic
             k: v for k, v in (flags | shared | {"out": folder / name}).items() if v is not None
         }
         print(f"# {about}\n$ {_command(name, flags)}", flush=True)
-        cohort = Cohort(flags.pop("expression"), flags.pop("clinical", None))
+        cohort = Cohort(flags.pop("expression", None), flags.pop("clinical", None))
         results[name] = analysis(cohort, **flags)
         print(f"{results[name]}\nReport: {folder / name / REPORT}\n", flush=True)
         return results[name]
@@ -57,6 +60,9 @@ def demo(*, out: File, backend: str = "auto", threads: int | None = None) -> dic
     with publishing(chosen) as staging:
         directions.head(SIGNATURE_SIZE).to_csv(staging / "signature.tsv", sep="\t")
         directions.sort_index().to_csv(staging / "pool.tsv", sep="\t")
+        header, *patients = breast["clinical"].read_bytes().splitlines(keepends=True)
+        for name, half in ("training", patients[::2]), ("validation", patients[1::2]):
+            (staging / f"{name}.tsv").write_bytes(b"".join([header, *half]))
     run(
         "Do the five best genes make the best quintuplet? Score them all.",
         challenge,
@@ -65,6 +71,25 @@ def demo(*, out: File, backend: str = "auto", threads: int | None = None) -> dic
         pool=chosen / "pool.tsv",
         exhaustive=True,
         chosen_here=True,
+    )
+    run(
+        "Build a signature on every other patient. How would it do on patients it never saw?",
+        discover,
+        expression=breast["expression"],
+        clinical=chosen / "training.tsv",
+    )
+    run(
+        "Freeze it, and score the other half.",
+        score,
+        expression=breast["expression"],
+        clinical=chosen / "validation.tsv",
+        signature=folder / "discover/signature.json",
+    )
+    run(
+        "Which tumour size best divides the patients, and is that more than chance?",
+        cutpoint,
+        clinical=breast["clinical"],
+        marker="size",
     )
     run(
         "Which genes follow DNA copy number in 95 endometrial tumours (CPTAC)?",

@@ -120,12 +120,16 @@ def _by_size(cv: pd.DataFrame, summary: Mapping[str, Any], axes: "Axes") -> None
 
 
 def _stability(features: pd.DataFrame, column: str, axes: "Axes") -> None:
-    shown = features.sort_values(column, ascending=False, kind="stable")[:SHOWN_FEATURES]
+    members = int(features.in_signature.sum())
+    shown = features[: max(SHOWN_FEATURES, members + members // 2)]
+    shown = shown.sort_values(column, ascending=False, kind="stable")
     places = np.arange(len(shown))
     for member, colour, name in (True, BLUE, "in the signature"), (False, GREY, "not in it"):
         if (these := (shown.in_signature == member).to_numpy()).any():
             axes.barh(places[these], shown[column][these], color=colour, label=name)
-    axes.set_yticks(places, [name[:24] for name in shown.index], size=8)
+    named = places[:: -(-len(shown) // SHOWN_FEATURES)]
+    axes.set_yticks(named, [name[:24] for name in shown.index[named]], size=8)
+    axes.set_ylabel(f"{len(shown)} features, some named" if len(named) < len(shown) else "")
     axes.set(xlabel="share of the folds", xlim=(0, 1), ylim=(max(len(shown), 8) - 0.4, -0.6))
     axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
 

@@ -1,6 +1,7 @@
 """A list of features, with the formula that makes them a score and the cutoff for high risk."""
 
 import math
+import os
 from collections import Counter
 from dataclasses import KW_ONLY, dataclass
 
@@ -70,6 +71,19 @@ class Signature:
         """What each value is multiplied by. A feature with no direction is up."""
         weights = np.ones(len(self.features)) if self.weights is None else np.array(self.weights)
         return shares(weights, self.formula)
+
+    @staticmethod
+    def load(source: str | os.PathLike[str]) -> "Signature":
+        """From a published name, a signature.json, or a list of features in a file."""
+        from gepgpu.signature.load import load_signature
+
+        return load_signature(source, "--signature")[0]
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """As a signature.json. It replaces no file but another signature."""
+        from gepgpu.signature.stored import save
+
+        save(self, path)
 
     def __repr__(self) -> str:
         members = f"{self.formula} of {examples(self.features)}"

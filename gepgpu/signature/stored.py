@@ -3,13 +3,16 @@
 import json
 import math
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xxhash
 
 from cpu_fallback.contract import Floats
-from gepgpu.errors import InputError, check_choice
+from gepgpu.errors import InputError, check_choice, writing
+from gepgpu.io.folders import Scratch
+from gepgpu.io.source import File
 from gepgpu.matrix.scale import TRANSFORMS
 from gepgpu.signature.definition import MAS5, Signature
 
@@ -64,6 +67,15 @@ def loads(text: str | bytes, name: object) -> Signature:
     except (ValueError, KeyError, TypeError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise InputError(f"{name} is damaged ({cause}). Restore it.") from None
+
+
+def save(signature: Signature, file: File) -> None:
+    path = Path(file)
+    with writing(path.parent), Scratch(path.parent) as scratch:
+        if path.exists():
+            loads(path.read_bytes(), f"{file} is in the way")
+        (scratch / "new").write_text(dumps(signature), encoding="utf-8")
+        (scratch / "new").replace(path)
 
 
 def patient_hashes(samples: Iterable[str], values: Floats) -> list[str]:

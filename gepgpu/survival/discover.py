@@ -210,5 +210,5 @@ def _finding(headline: Mapping[str, Any]) -> str:
     )
     if math.isnan(p):
         return text
-    verdict = "beats chance" if p < LEVEL else "does no better than chance"
+    verdict = "beats chance" if p < LEVEL else "cannot be told from chance"
     return f"{text} The selection {verdict} (p = {p:.2g})."

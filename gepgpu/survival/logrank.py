@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cpu_fallback.contract import Floats, Indices, RiskSets, Timeline
+from cpu_fallback.contract import TIE, Floats, Indices, RiskSets, Timeline
 from gepgpu.engine.engine import Engine
 from gepgpu.engine.permutations import CHUNK, Permutations
 from gepgpu.engine.site import Site
@@ -65,6 +65,14 @@ class Cut:
     cutoff: float | None
     chi2: float
     curve: Floats
+
+    @property
+    def cutoff_for_high_risk(self) -> float | None:
+        """The best of the cutoffs above which patients fare worse."""
+        if self.cutoff is None or self.chi2 > 0:
+            return self.cutoff
+        cutoffs, chi2, _ = self.curve.T
+        return float(cutoffs[np.argmax(chi2 >= chi2.max() * (1 - TIE))]) if chi2.max() > 0 else None
 
 
 @dataclass(frozen=True)

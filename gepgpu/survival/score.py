@@ -14,6 +14,7 @@ from gepgpu.io.source import File
 from gepgpu.report.score import score_page
 from gepgpu.result import Result
 from gepgpu.run import Run
+from gepgpu.signature.catalogue import published
 from gepgpu.signature.definition import MAS5
 from gepgpu.signature.load import SignatureLike, load_several
 from gepgpu.survival.curves import round_times
@@ -174,7 +175,8 @@ def _described(scored: Scored) -> dict[str, Any]:
 
 def _finding(row: Mapping[str, Any]) -> str:
     name, count = row["signature"], row["n_scored"]
-    name = "The signature" if name == "signature" else name
+    if not published(name):
+        name = "The signature" + f" {name}" * (name != "signature")
     if count == 1:
         risk = "" if row["cutoff"] is None else f", {'high' if row['n_high'] else 'low'} risk"
         return f"{name} is {row['median_score']:.4g}{risk}."

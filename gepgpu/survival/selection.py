@@ -137,7 +137,7 @@ def build(
     )
     picked = rows[of_fold, :size][statistics[of_fold, :size] != 0]
     chosen = np.bincount(picked, minlength=len(data.names)) / max(len(held_out), 1)
-    return Model(members, coefficients, values, score, cut.cutoff, cv, chosen)
+    return Model(members, coefficients, values, score, cut.cutoff_for_high_risk, cv, chosen)
 
 
 def frozen(

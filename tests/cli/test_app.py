@@ -1,5 +1,6 @@
 import inspect
 import json
+import re
 import shlex
 
 import pandas as pd
@@ -116,6 +117,19 @@ def test_simulate_and_convert_print_what_to_do_next(tmp_path, capsys):
     assert run("scan --expression e.zarr/ --clinical 'my cohort/clinical.tsv' --out again") == 0
     assert (tmp_path / "again/genes.tsv").read_text() == (tmp_path / "scan/genes.tsv").read_text()
     assert run("convert e0.tsv e.zarr") == run("convert e0.tsv e0.csv") == 2
+
+
+def test_discover_then_score_several_and_list_the_published(tmp_path, capsys):
+    pytest.importorskip("lifelines")
+    assert run(f"discover {COHORT} --size 3 --folds 3 --permutations 9 --out found") == 0
+    several = "--signature found/signature.json --signature g0 --signature g1"
+    assert run(f"score --expression e1.tsv --clinical c1.csv {several} --at 5 --at 2 --out v") == 0
+    assert pd.read_csv("v/validation.tsv", sep="\t").signature.tolist() == ["found", "g0", "g1"]
+    assert set(pd.read_csv("v/survival.tsv", sep="\t").time) == {2, 5}
+    assert run("cutpoint --clinical c1.csv --marker v/scores.tsv --out cut") == 0
+    assert run(f"cutpoint {COHORT} --permutations 99 --out cut") == 0
+    assert run("signatures") == run("signatures gep4") == 0
+    assert re.search(r"UAMS-17 +17 .*NDC1 TMEM48", capsys.readouterr().out, re.S)
 
 
 def test_version_and_doctor(capsys):

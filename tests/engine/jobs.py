@@ -5,13 +5,14 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+import pytest
 
 import gepgpu
 from gepgpu import Cohort
 from gepgpu.engine.task import concatenated
 from tests.simulate import assert_same_tables, copy_number_tables, survival_tables
 
-ANALYSES = ("scan", "draws", "exhaustive", "pearson", "spearman")
+ANALYSES = ("scan", "draws", "exhaustive", "pearson", "spearman", "discover", "cutpoint")
 
 
 def analysis(name, form=lambda frame, clinical=None: Cohort(frame, clinical), seed=5, **options):
@@ -26,7 +27,12 @@ def analysis(name, form=lambda frame, clinical=None: Cohort(frame, clinical), se
     cohort = form(*survival_tables(150, seed=0, effect=0.4, missing=0.01))
     if name == "scan":
         return gepgpu.scan(cohort, permutations=270, **options)
+    if name == "discover":
+        quick = {"max_size": 12, "folds": 3, "repeats": 2, "permutations": 20}
+        return gepgpu.discover(cohort, **quick, **options)
     options["permutations"] = 300
+    if name == "cutpoint":
+        return gepgpu.cutpoint(cohort, **options)
     other = form(*survival_tables(150, seed=1, effect=0.4, missing=0.01))
     options |= {"sizes": "1,2,40", "draws": 1500} if name == "draws" else {"exhaustive": True}
     return gepgpu.challenge(cohort, signature={"g0": 1, "g7": -2}, validate=[other], **options)
@@ -40,6 +46,10 @@ def expected(name):
 
 def assert_same(result, wanted):
     assert_same_tables(result, wanted)
+    for key in {"c_index", "p_selection", "selection_statistic", "cutoff", "hr"} & set(
+        wanted.summary
+    ):
+        assert result.summary[key] == pytest.approx(wanted.summary[key], rel=1e-9), key
     if "n_hits" in wanted.summary:
         a, b = result.read("pairs"), wanted.read("pairs")
         assert len(b)

@@ -31,7 +31,11 @@ def card(emulator, monkeypatch):
 @pytest.mark.parametrize("name", ANALYSES)
 def test_a_card_that_runs_out_of_memory_gives_the_same_result(card, name):
     # Above what a single row needs with its permutations and its scratch, and no more.
-    card.capacity = card.used + {"spearman": 1_200_000, "pearson": 250_000}.get(name, 130_000)
+    card.capacity = card.used + {
+        "spearman": 1_200_000,
+        "pearson": 250_000,
+        "cutpoint": 400_000,
+    }.get(name, 130_000)
     assert_same(analysis(name, backend="gpu", threads=2), expected(name))
     assert card.refusals
 

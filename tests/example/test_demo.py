@@ -98,6 +98,9 @@ def test_the_demo_runs_from_the_wheel_and_prints_commands_that_work(wheel, tmp_p
     assert (summary("scan")["n_features"], summary("scan")["n_events"]) == (76, 51)
     assert summary("challenge")["n_tested"] == 18_474_840 - 1
     assert summary("challenge")["optimistic"]
+    assert summary("discover")["c_index"] < summary("discover")["c_index_apparent"]
+    assert (summary("score")["n_scored"], summary("score")["apparent"]) == (99, False)
+    assert summary("cutpoint")["p_naive"] < summary("cutpoint")["p_corrected"]
     assert summary("correlate")["cutoff"] == pytest.approx(0.22, abs=0.01)
     assert (
         len(pd.read_parquet(tmp_path / "my demo/correlate/pairs.parquet"))
@@ -107,7 +110,14 @@ def test_the_demo_runs_from_the_wheel_and_prints_commands_that_work(wheel, tmp_p
     commands = [
         shlex.split(line)[2:] for line in printed.splitlines() if line.startswith("$ gepgpu")
     ]
-    assert [command[0] for command in commands] == ["scan", "challenge", "correlate"]
+    assert [command[0] for command in commands] == [
+        "scan",
+        "challenge",
+        "discover",
+        "score",
+        "cutpoint",
+        "correlate",
+    ]
     before = summary("scan")
     run(site / "bin/gepgpu", *commands[0], **outside)
     assert summary("scan") == before

@@ -68,6 +68,45 @@ save(
   data.frame(feature = paste0("g", cases$gene), locus = paste0("g", cases$locus), method = cases$method, answers),
   "correlation_answers.tsv"
 )
+
+# The running log-rank test as a loop over survdiff, Harrell's c, and Kaplan-Meier estimates.
+markers <- c("null", "strong", "protective", "binary", "sparse", "missing_half")
+answers <- list(cuts = NULL, c = NULL, survival = NULL)
+for (time in c("untied", "tied", "nearly_tied")) {
+  y <- Surv(clinical[[time]], clinical$event == 1)
+  for (feature in markers) {
+    x <- genes[feature, ]
+    for (cutoff in sort(unique(x))) {
+      high <- sum(x > cutoff, na.rm = TRUE)
+      if (10 * min(high, sum(x <= cutoff, na.rm = TRUE)) >= sum(!is.na(x))) {
+        chi2 <- signif(survdiff(y ~ (x > cutoff))$chisq, 11)
+        answers$cuts <- rbind(answers$cuts, data.frame(time, feature, cutoff, chi2, high))
+      }
+    }
+    both <- !is.na(x)
+    # A Cox model with its coefficient held at 1 predicts by the marker itself.
+    as_is <- function(marker) coxph(y[both] ~ marker[both], init = 1, iter.max = 0, y = TRUE)
+    first <- as_is(x)
+    second <- as_is(genes["weak", ])
+    pair <- concordance(first, second)
+    fold <- seq_along(x) %% 4
+    within <- concordance(y ~ x + strata(fold), reverse = TRUE)
+    answers$c <- rbind(answers$c, data.frame(
+      time, feature, c = coef(pair)[[1]], se = sqrt(pair$var[1, 1]),
+      difference = -diff(coef(pair))[[1]], se_difference = sqrt(c(1, -1) %*% pair$var %*% c(1, -1)),
+      c_within = coef(within)[[1]], se_within = sqrt(within$var)
+    ))
+  }
+  group <- ifelse(genes["strong", ] > 0, "high", "low")
+  fit <- summary(survfit(y ~ group, conf.type = "log-log"), times = c(1, 2.5, 3))
+  answers$survival <- rbind(answers$survival, data.frame(
+    outcome = time, group = sub("group=", "", fit$strata), time = fit$time, at_risk = fit$n.risk,
+    survival = fit$surv, low = fit$lower, high = fit$upper
+  ))
+}
+save(answers$cuts, "cutpoint_answers.tsv")
+save(answers$c, "concordance_answers.tsv")
+save(answers$survival, "survival_answers.tsv")
 writeLines(
   c(R.version.string, paste("survival", packageVersion("survival")), paste("qvalue", packageVersion("qvalue"))),
   "versions.txt"

@@ -8,7 +8,14 @@ from scipy import stats
 
 import gepgpu
 from gepgpu import Cohort, InputError
-from tests.simulate import plain_cox, survival_cohort, survival_tables
+from tests.simulate import (
+    assert_same_tables,
+    frame,
+    outcome,
+    plain_cox,
+    survival_cohort,
+    survival_tables,
+)
 
 GENES = [f"g{i}" for i in range(8)]
 DIRECTIONS = dict(zip(GENES, [1, 1, -1, 1, -1, -1, 1, 1], strict=True))
@@ -308,3 +315,61 @@ def test_lenz_winners_are_followed_into_the_second_cohort(backend, cohorts):
 def test_bad_requests_are_refused(options, message):
     with pytest.raises(InputError, match=message):
         gepgpu.challenge(survival_cohort(200), **{"signature": OWN, "backend": "cpu"} | options)
+
+
+def published_cohort(ids):
+    expression, clinical = survival_tables(len(ids), effect=0.4)
+    return expression.set_axis(ids), clinical
+
+
+def test_gep5_against_gep70_by_name_on_probe_sets_or_on_symbols():
+    gep70, options = gepgpu.signatures("GEP70"), {"draws": 500, "permutations": 0, "backend": "cpu"}
+    expression, clinical = published_cohort(gep70.index)
+    named = gepgpu.challenge(
+        Cohort(expression, clinical), signature="GEP5", pool="GEP70", **options
+    )
+    listed = {"signature": list(gepgpu.signatures("GEP5").index), "pool": gep70.weight}
+    assert_same_tables(named, gepgpu.challenge(Cohort(expression, clinical), **listed, **options))
+    symbols = expression.set_axis(gep70.symbols.str.split().str[0].fillna(gep70.index.to_series()))
+    mapped = gepgpu.challenge(Cohort(symbols, clinical), signature="GEP5", pool="GEP70", **options)
+    assert_same_tables(mapped, named, but="top")
+    assert "ENO1" in mapped.summary["signature"]
+
+
+@pytest.mark.parametrize("name", ["UAMS-17", "GEP4"])
+def test_the_score_that_is_challenged_is_the_one_that_score_gives(name):
+    pytest.importorskip("lifelines")
+    one = gepgpu.Signature.load(name)
+    expression, clinical = published_cohort(
+        [*sum(one.probe_sets or [one.features], ()), *"abcdefg"]
+    )
+    cohort = Cohort(expression.mul(np.arange(1, len(expression) + 1) / 5, axis=0), clinical)
+    challenged = gepgpu.challenge(cohort, signature=name, draws=10, backend="cpu").summary
+    wanted = gepgpu.score(cohort, signature=name, backend="cpu").summary["p_score"]
+    assert challenged["cohorts"][0]["p"] == pytest.approx(wanted, rel=1e-8)
+
+
+def test_the_second_null_is_that_of_all_permutations_of_the_outcome(backend):
+    values, clinical = (
+        np.array([[1, 3, 2, 6, 4, 5.0], [2, 1, 1, 0, 3, 0], [0, 1, 0, 1, 0, 2]]),
+        outcome([6, 5, 4, 3, 2, 1], [1, 0, 1, 1, 1, 1]),
+    )
+    every = frame(list(itertools.permutations(values[:2].mean(axis=0))))
+    p = gepgpu.scan(Cohort(every, clinical), backend="cpu").table.p_lr
+    found = gepgpu.challenge(Cohort(frame(values), clinical), signature="g0,g1", backend=backend)
+    assert found.summary["p_permutation"] == pytest.approx(
+        (p <= p["g0"] * (1 + 1e-7)).mean(), abs=0.012
+    )
+
+
+def test_a_discovered_signature_is_known_to_be_optimistic_where_it_was_built():
+    cohort, options = survival_cohort(30), {"draws": 20, "permutations": 0, "backend": "cpu"}
+    found = gepgpu.discover(
+        cohort, pool=cohort.features[:9], size=3, folds=2, repeats=1, permutations=0, backend="cpu"
+    )
+    assert gepgpu.challenge(cohort, signature=found.signature, **options).summary["optimistic"]
+    other = gepgpu.challenge(
+        survival_cohort(30, seed=1), signature=found.signature, validate=[cohort], **options
+    )
+    assert not other.summary["optimistic"]
+    assert "built on 60 patients of validation cohort 1" in " ".join(other.summary["notes"])
