@@ -25,7 +25,8 @@ from gepgpu.survival.logrank import timeline
 from gepgpu.survival.outcome import Outcome
 from gepgpu.survival.selection import Candidates, Plan, stratified_folds
 
-VECTORS, VECTOR_CELLS = 256, 2**19  # at most, in one product
+VECTORS = 256  # at most, in one product
+HISTOGRAM_BYTES = 2**13  # for each, to find its leaders on a device
 
 
 def martingale_residuals(outcome: Outcome) -> Floats:
@@ -62,7 +63,8 @@ class _Rank:
         part, (folds, n) = slice(block.start, block.stop), self.residuals.shape
         adjustment = Adjustment(np.arange(n, dtype=np.int32), self.centres[part], self.scales[part])
         rows, found = site.rows(self.feed, block, adjustment), []
-        for orders in self.round.orders(max(min(VECTORS, VECTOR_CELLS // n) // folds, 1)):
+        together = len(site.panels(VECTORS, 8 * n + HISTOGRAM_BYTES)[0])
+        for orders in self.round.orders(max(together // folds, 1)):
             vectors = self.residuals[:, np.argsort(orders, axis=1)].swapaxes(0, 1).reshape(-1, n)
             leading = site.kernels.product_leaders(rows, np.ascontiguousarray(vectors), self.keep)
             found.append(numbered(leading, block, self.keep))
