@@ -16,6 +16,8 @@ REPEATS = 5
 def cases():
     tables = jobs.survival_tables(jobs.PROBES, 559)
     yield "`scan`, 54,675 x 559", partial(jobs.scan, tables)
+    adjusted = partial(jobs.scan, jobs.with_covariates(tables), adjust=jobs.COVARIATES)
+    yield "The same, with three covariates", adjusted
     yield "The same, with 1,000 permuted scans", partial(jobs.scan, tables, permutations=1000)
     yield (
         "`challenge`, a million draws from that pool",

@@ -13,6 +13,7 @@ import pandas as pd
 import gepgpu
 
 PROBES = 54_675  # an Affymetrix U133 Plus 2.0 array
+COVARIATES = ["age", "sex", "index"]
 
 
 def frame(values, prefix="g"):
@@ -31,6 +32,15 @@ def survival_tables(genes, patients):
     expression = frame(values)
     outcome = {"time": np.minimum(days, end).round(), "event": (days <= end).astype(int)}
     return expression, pd.DataFrame(outcome, expression.columns)
+
+
+def with_covariates(tables):
+    """Two that are noise, and a prognostic index."""
+    expression, clinical = tables
+    random, n = np.random.default_rng(1), len(clinical)
+    index = -np.log1p(clinical.time) / 2 + random.normal(size=n)
+    more = {"age": random.normal(60, 10, n), "sex": random.integers(2, size=n), "index": index}
+    return expression, clinical.assign(**more)
 
 
 def copy_number_tables(genes, loci, samples):

@@ -46,6 +46,19 @@ def scan(layout):
     return ours, jobs.PROBES, peer / PEER_ITEMS
 
 
+def adjusted_scan():
+    expression, clinical = tables = jobs.with_covariates(jobs.survival_tables(jobs.PROBES, 559))
+    rows, time, event = sorted_arrays(expression[: PEER_ITEMS // 4], clinical)
+    fixed = sorted_arrays(clinical[jobs.COVARIATES].T, clinical)[0]
+    designs = [np.vstack([x, fixed]).T.copy() for x in rows]  # not charged to the peer
+    ours, peer, result, coef = in_turn(
+        lambda: jobs.scan(tables, adjust=jobs.COVARIATES, **ONE_THREAD),
+        lambda: [coxph_fit_raw(time, event, x, resid=False).coefficients[0] for x in designs],
+    )
+    np.testing.assert_allclose(result.table.coef[expression.index[: len(rows)]], coef, atol=1e-6)
+    return ours, jobs.PROBES, peer / len(rows)
+
+
 def challenge():
     tables = jobs.survival_tables(70, 275)
     rows, time, event = sorted_arrays(*tables)
@@ -112,6 +125,7 @@ def main():
     for name, measure, target in [
         ("`scan`, 54,675 x 559", lambda: scan("C"), 6),
         ("The same, from a column-major DataFrame", lambda: scan("F"), 6),
+        ("The same, with three covariates", adjusted_scan, 4),
         ("`challenge`, all quintuplets of 70, 275 patients", challenge, 12),
         ("`discover`, 54,675 x 105", discover, 1),
         ("`correlate`, 54,675 x 92 x 1,000 permutations", correlate, 8),

@@ -18,8 +18,8 @@ N, EVENTS, COEF, SE, LR, WALD, SCORE, STATUS = range(8)
 N_FIELDS = 8
 
 # Values of STATUS. A divergent fit has an infinite COEF, and keeps LR and SCORE.
-OK, DIVERGENT, CONSTANT, NO_EVENTS, MISSING, NOT_CONVERGED = range(6)
-STATUS_NAMES = ("ok", "divergent", "constant", "no_events", "missing", "not_converged")
+OK, DIVERGENT, CONSTANT, NO_EVENTS, MISSING, NOT_CONVERGED, COLLINEAR = range(7)
+STATUS_NAMES = ("ok", "divergent", "constant", "no_events", "missing", "not_converged", "collinear")
 
 # Values whose spread is below this share of their size differ by rounding alone.
 FLAT = 1e-13
@@ -35,6 +35,15 @@ QUICK_MAX_SPREAD = 1e30  # fourth powers must neither overflow nor underflow
 CAREFUL_SWEEPS = 1000
 CAREFUL_LAST_STEP = 1e-11
 DIVERGENT_COEF = 1e300  # stands in for infinity, which would give inf * 0
+
+# The adjusted Cox fit. A gain is the score test of what is left: twice the log-likelihood to come.
+MAX_TERMS = 16
+ADJUSTED_SWEEPS = 300
+ADJUSTED_GAIN = 1e-17
+ADJUSTED_SLOW_GAIN = 1e-10  # for a fit that diverges, before rounding swamps its information
+ADJUSTED_MOVING = 0.01  # a last step above this, in units of 1 / max|x - mean|, is divergence
+ADJUSTED_PIVOT = 1e-10  # the share of a term's second moment below which it has no information
+ADJUSTED_HEADROOM = 20.0  # a weight may exceed the reference patient's by e to this power
 
 # Statistics closer than this, relative to 1 + their size, are tied.
 TIE = 1e-9
@@ -73,6 +82,26 @@ class Subsets(NamedTuple):
     orders: Indices
     bounds: Indices
     sizes: Indices
+    efron: bool
+
+
+class Designs(NamedTuple):
+    """An outcome with covariates or strata: one design, or one for each of some subsets.
+
+    Attributes:
+        orders: (designs, patients) the column at each position: by stratum, then as in RiskSets.
+        covariates: (designs, patients, terms) at each position, with a variance of about 1.
+        bounds: (designs, most event times, 3) the first position of the time's stratum, and then
+            as in RiskSets.
+        sizes: (designs, 2) each one's patients and event times.
+        starts: (designs, terms) the covariates-only fit.
+    """
+
+    orders: Indices
+    covariates: Floats
+    bounds: Indices
+    sizes: Indices
+    starts: Floats
     efron: bool
 
 
@@ -129,7 +158,7 @@ class Pool(NamedTuple):
     counts the members on the same side as member j.
 
     Attributes:
-        rows: (features, patients) from ``Kernels.gather``, columns already in risk-set order.
+        rows: (features, patients) from ``Kernels.gather``, with RiskSets already in their order.
         sides: (features,) 0 or 1.
         risk_sets: the outcome.
         noise: a sum that spreads no further than this is constant.
@@ -137,7 +166,7 @@ class Pool(NamedTuple):
 
     rows: Any
     sides: Indices
-    risk_sets: RiskSets
+    risk_sets: RiskSets | Designs
     noise: float
 
 

@@ -111,6 +111,14 @@ def sum_rows(
 
 
 @kernel
+def sum_sets(
+    values: Floats, sides: Indices, members: Indices, weights: Floats, out: Floats
+) -> None:
+    for model in range(len(members)):
+        sum_rows(values, sides, members[model], weights, out[model])
+
+
+@kernel
 def cox_fit_sums(
     values: Floats,
     sides: Indices,

@@ -1,5 +1,8 @@
 """Gene expression profiling of cancer cohorts, on CUDA or on the CPU."""
 
+from gepgpu.clinical.incidence import incidence
+from gepgpu.clinical.model import model
+from gepgpu.clinical.tree import tree
 from gepgpu.cohort import Cohort
 from gepgpu.conversion import convert
 from gepgpu.copy_number.correlate import correlate
@@ -33,8 +36,11 @@ __all__ = [
     "demo",
     "discover",
     "doctor",
+    "incidence",
+    "model",
     "scan",
     "score",
     "signatures",
     "simulate",
+    "tree",
 ]

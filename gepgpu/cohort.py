@@ -68,9 +68,7 @@ class Cohort:
         stream: bool = False,
         scratch: File | None = None,
     ) -> None:
-        table = (
-            None if clinical is None else load_table(clinical, "clinical")
-        )  # the quick one first
+        table = None if clinical is None else load_table(clinical, "clinical")  # the quick one
         room = Room(
             memory_budget(memory_limit), None if scratch is None else Path(scratch), not stream
         )
@@ -106,7 +104,10 @@ class Cohort:
         matrix = oriented(self.matrix, ids, self.account)
         ids = respelt(ids, matrix.samples, clinical.source, self.account)
         named = ids != ""
-        shared = join(matrix.samples, matrix.source, ids[named], clinical.source, self.account)
+        least = MIN_SAMPLES if len(matrix.features) else 1
+        shared = join(
+            matrix.samples, matrix.source, ids[named], clinical.source, self.account, least
+        )
         self.matrix = matrix.select(shared)
         self.clinical = clinical.take(named.nonzero()[0][ids[named].get_indexer(shared)])
 
@@ -161,7 +162,12 @@ def respelt(ids: pd.Index, known: pd.Index, source: Source, account: Account) ->
 
 
 def join(
-    left: pd.Index, left_source: Source, right: pd.Index, right_source: Source, account: Account
+    left: pd.Index,
+    left_source: Source,
+    right: pd.Index,
+    right_source: Source,
+    account: Account,
+    least: int = MIN_SAMPLES,
 ) -> pd.Index:
     """The samples on both sides, in the order of the left."""
     if (left.has_duplicates or right.has_duplicates) and overlap(left, right):
@@ -175,9 +181,9 @@ def join(
         f"{examples(only_left if len(only_left) else left)}; {right_source} has "
         f"{examples(only_right if len(only_right) else right)}."
     )
-    if len(shared) < max(MIN_SAMPLES, MIN_MATCH * smaller):
+    if len(shared) < max(least, MIN_MATCH * smaller):
         fix = "Spell them alike in both" if len(shared) < smaller else "Add samples"
-        raise InputError(f"{few} {fix}: an analysis needs at least {MIN_SAMPLES}.")
+        raise InputError(f"{few} {fix}: an analysis needs at least {least}.")
     if len(shared) < GOOD_MATCH * smaller:
         account.notes.append(few)
     account.drop(f"not in {right_source}", only_left)

@@ -1,6 +1,6 @@
 """Errors that are the user's to fix, and the checks of options that raise them."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from numbers import Integral, Real
 
@@ -62,3 +62,16 @@ def check_count(flag: str, value: object, low: int, high: int | None = None) -> 
 def check_fraction(flag: str, value: object) -> None:
     if not isinstance(value, Real) or not 0 < float(value) <= 1:
         raise InputError(f"{flag} must be above 0 and at most 1, not {value!r}.")
+
+
+def member_pairs(use: Mapping[str, str] | Sequence[str], example: str) -> dict[str, str]:
+    if isinstance(use, Mapping):
+        return dict(use)
+    pairs = [
+        item.split("=")
+        for text in ([use] if isinstance(use, str) else use)
+        for item in text.split(",")
+    ]
+    if any(len(pair) != 2 for pair in pairs):
+        raise InputError(f"--use takes pairs such as {example}, not {use!r}.")
+    return {member.strip(): feature.strip() for member, feature in pairs}

@@ -3,7 +3,7 @@
 import json
 import shutil
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +43,7 @@ class Result:
         summary: the content of summary.json: headline results and provenance.
         tables: each table by its file's name without ``.tsv``, indexed by its first column.
         signature: what ``discover`` found, and saves as signature.json.
+        files: the text of other saved models, such as tree.json, by name.
     """
 
     summary: dict[str, Any]
@@ -50,6 +51,7 @@ class Result:
     _page: Callable[[Mapping[str, Any], Mapping[str, pd.DataFrame]], Page]
     _spooled: Mapping[str, Spooled]
     signature: Signature | None = None
+    files: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def table(self) -> pd.DataFrame:
@@ -74,8 +76,9 @@ class Result:
                 write_tsv(table, staging / f"{name}.tsv")
             for name, spooled in self._spooled.items():
                 spooled.link(staging / f"{name}.parquet")
-            if self.signature is not None:
-                (staging / "signature.json").write_text(dumps(self.signature), encoding="utf-8")
+            signature = {"signature.json": dumps(self.signature)} if self.signature else {}
+            for name, text in {**self.files, **signature}.items():
+                (staging / name).write_text(text, encoding="utf-8")
             (staging / REPORT).write_text(self.html(), encoding="utf-8")
             text = json.dumps(self.summary, indent=2, ensure_ascii=False)
             (staging / SUMMARY).write_text(text + "\n", encoding="utf-8")
@@ -85,7 +88,11 @@ class Result:
         samples = f"Samples: {summary['samples_used']:,} matched and used"
         if "n_events" in summary:
             samples += f"; {summary['n_events']:,} events, {summary['n_censored']:,} censored"
+        if "n_competing" in summary:
+            samples += f", {summary['n_competing']:,} competing events"
         lines = [summary["finding"], samples + "."]
+        if "adjusted" in summary:
+            lines.append(f"Models are {summary['adjusted']}.")
         if "score" in summary:
             lines.append(f"Score: {summary['score']}.")
         for reason, dropped in summary["samples_dropped"].items():

@@ -116,8 +116,14 @@ class Run:
             self.inputs[f"{prefix}clinical"] = cohort.clinical.source
         self.account.include(cohort.account, prefix)
 
+    def add_input(self, role: str, source: Source) -> None:
+        """Under a numbered role, if another input has this one."""
+        if self.inputs.get(role) != source:
+            self.inputs[f"{role} {len(self.inputs)}" if role in self.inputs else role] = source
+
     def note(self, text: str) -> None:
-        self.account.notes.append(text)
+        if text not in self.account.notes:
+            self.account.notes.append(text)
 
     def by_feature(self, matrix: Matrix, columns: Mapping[str, Any]) -> pd.DataFrame:
         """A table with a row a feature. Where ids repeat, a last column gives the row."""
@@ -136,6 +142,7 @@ class Run:
         page: Callable[[Mapping[str, Any], Mapping[str, pd.DataFrame]], Page],
         spooled: Mapping[str, Spooled] | None = None,
         signature: Signature | None = None,
+        files: Mapping[str, str] | None = None,
     ) -> Result:
         """Make the result, and save it if ``out`` was given. The first table is the main one."""
         backend, reason = self.engine.runner.backend()
@@ -152,7 +159,7 @@ class Run:
             "options": self.options,
             "inputs": {role: vars(source) for role, source in self.inputs.items()},
         }
-        result = Result(_plain(summary), tables, page, spooled or {}, signature)
+        result = Result(_plain(summary), tables, page, spooled or {}, signature, files or {})
         if self._out is not None:
             result.save(self._out)
         return result

@@ -71,3 +71,24 @@ def assert_same_tables(a, b, but=None):
     assert a.tables.keys() == b.tables.keys()
     for name in a.tables.keys() - {but}:
         pd.testing.assert_frame_equal(a.tables[name], b.tables[name], rtol=1e-9, atol=1e-9)
+
+
+def smoldering_table(patients=400, seed=0, effect=1.0):
+    """The hazard follows the GEP4 tree, with the paper's 2-year risks of 5%, 45% and 86%."""
+    random = np.random.default_rng(seed)
+    table = pd.DataFrame(
+        {
+            "gep4": random.normal(8.4, 0.8, patients).round(2),
+            "m_protein": random.gamma(4, 0.5, patients).round(1),
+            "albumin": random.normal(3.95, 0.45, patients).round(1),
+            "age": random.normal(63, 10, patients).round(),
+            "isotype": random.choice(["IgA", "IgG", "light chain"], patients),
+        },
+        [f"s{i}" for i in range(patients)],
+    )
+    cases = [table.gep4 >= 9.28, (table.m_protein >= 3) | (table.albumin < 3.5)]
+    hazard = -np.log(1 - np.select(cases, [0.857, 0.448], 0.05)) / 24
+    time = random.exponential(1 / (hazard**effect * 0.01 ** (1 - effect)))
+    end = random.uniform(24, 96, patients)
+    truth = np.select(cases, ["high", "intermediate"], "low")
+    return table.assign(time=np.minimum(time, end).round(1), event=1 * (time <= end), truth=truth)

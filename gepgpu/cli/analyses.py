@@ -7,8 +7,10 @@ from typer.core import TyperCommand
 from gepgpu.cli.options import (
     ANALYSIS,
     INPUT,
+    Adjust,
     Backend,
     Clinical,
+    CompetingValue,
     Event,
     EventValue,
     Expression,
@@ -16,6 +18,7 @@ from gepgpu.cli.options import (
     Out,
     Scheduler,
     Seed,
+    Strata,
     Symbols,
     Threads,
     Ties,
@@ -40,6 +43,9 @@ def scan_command(
     time: Time = "time",
     event: Event = "event",
     event_value: EventValue = None,
+    competing_value: CompetingValue = None,
+    adjust: Adjust = None,
+    strata: Strata = None,
     transform: Transform = None,
     ties: Ties = "efron",
     test: Annotated[
@@ -77,6 +83,9 @@ def challenge_command(
     time: Time = "time",
     event: Event = "event",
     event_value: EventValue = None,
+    competing_value: CompetingValue = None,
+    adjust: Adjust = None,
+    strata: Strata = None,
     transform: Transform = None,
     draws: Annotated[
         int | None, option(ANALYSIS, "Random rivals of each size. By default, 100,000.", "N")

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from gepgpu.cli import analyses, signatures, stores
+from gepgpu.cli import analyses, clinical, signatures, stores
 from gepgpu.cli.options import Backend, Out, Threads
 from gepgpu.engine.doctor import doctor
 from gepgpu.errors import GepgpuError
@@ -21,6 +21,9 @@ app.command("cutpoint")(signatures.cutpoint_command)
 app.command("score")(signatures.score_command)
 app.command("signatures")(signatures.signatures_command)
 app.command("challenge", cls=analyses.TwoFilesToValidate)(analyses.challenge_command)
+app.command("incidence")(clinical.incidence_command)
+app.command("model")(clinical.model_command)
+app.command("tree")(clinical.tree_command)
 app.command("correlate")(analyses.correlate_command)
 app.command("convert")(stores.convert_command)
 app.command("simulate")(stores.simulate_command)

@@ -42,3 +42,21 @@ Symbols = Annotated[str | None, option(INPUT, "A table of ids and their gene sym
 MinFraction = Annotated[
     float, option(ANALYSIS, "The least share of patients on each side of a cutoff.", "X")
 ]
+CompetingValue = Annotated[
+    str | None, option(INPUT, "The value that means a competing event.", "V")
+]
+Adjust = Annotated[
+    list[str] | None,
+    option(
+        ANALYSIS,
+        "A covariate: a column, albumin<3.5, a scores.tsv or a signature. Repeatable.",
+        "COL",
+    ),
+]
+Strata = Annotated[
+    list[str] | None,
+    option(ANALYSIS, "A column whose values each get a baseline hazard. Repeatable.", "COL"),
+]
+At = Annotated[
+    list[float] | None, option(ANALYSIS, "A time to give estimates at. Repeatable.", "TIME")
+]

@@ -14,13 +14,14 @@ from gepgpu.result import REPORT, Result
 def run_analysis(
     analysis: Callable[..., Result], *, expression: str | None, clinical: str | None, **options: Any
 ) -> None:
+    options = {name: value for name, value in options.items() if value is not None}
     # The folder is claimed first, since reading a large matrix takes long and needs room there.
     with claiming(options["out"]) as folder, Scratch(folder) as scratch:
         cohort = Cohort(
             expression,
             clinical,
-            memory_limit=options["memory_limit"],
-            stream=options["workers"] is not None or options["scheduler"] is not None,
+            memory_limit=options.get("memory_limit"),
+            stream="workers" in options or "scheduler" in options,
             scratch=scratch,
         )
         typer.echo(analysis(cohort, **options))

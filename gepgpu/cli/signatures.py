@@ -7,8 +7,11 @@ import typer
 from gepgpu.cli.options import (
     ANALYSIS,
     INPUT,
+    Adjust,
+    At,
     Backend,
     Clinical,
+    CompetingValue,
     Event,
     EventValue,
     Expression,
@@ -17,6 +20,7 @@ from gepgpu.cli.options import (
     Out,
     Scheduler,
     Seed,
+    Strata,
     Symbols,
     Threads,
     Ties,
@@ -44,7 +48,14 @@ def discover_command(
     time: Time = "time",
     event: Event = "event",
     event_value: EventValue = None,
+    competing_value: CompetingValue = None,
+    adjust: Adjust = None,
+    strata: Strata = None,
     transform: Transform = None,
+    chosen_here: Annotated[
+        bool,
+        option(ANALYSIS, "The pool was chosen by these patients' outcomes.", None, "--chosen-here"),
+    ] = False,
     max_size: Annotated[int, option(ANALYSIS, "Sizes up to this are cross-validated.", "N")] = 100,
     size: Annotated[int | None, option(ANALYSIS, "Take this many features instead.", "N")] = None,
     folds: Annotated[int, option(ANALYSIS, "Of both loops.", "N")] = 10,
@@ -86,6 +97,7 @@ def cutpoint_command(
     time: Time = "time",
     event: Event = "event",
     event_value: EventValue = None,
+    competing_value: CompetingValue = None,
     transform: Transform = None,
     min_fraction: MinFraction = 0.1,
     permutations: Annotated[
@@ -125,6 +137,7 @@ def score_command(
     time: Time = "time",
     event: Event = "event",
     event_value: EventValue = None,
+    competing_value: CompetingValue = None,
     transform: Transform = None,
     cutoff: Annotated[
         float | None, option(ANALYSIS, "High risk is above this, whatever the signature says.", "X")
@@ -132,9 +145,7 @@ def score_command(
     allow_missing: Annotated[
         bool, option(ANALYSIS, "Score without absent members.", None, "--allow-missing")
     ] = False,
-    at: Annotated[
-        list[float] | None, option(ANALYSIS, "A time to give survival at. Repeatable.", "TIME")
-    ] = None,
+    at: At = None,
     ties: Ties = "efron",
     out: Out,
     seed: Seed = 0,
@@ -145,7 +156,7 @@ def score_command(
     scheduler: Scheduler = None,
 ) -> None:
     """Score patients by a signature and, with --clinical, validate it."""
-    flags: dict[str, Any] = locals() | {"use": use or (), "at": at or ()}
+    flags: dict[str, Any] = locals().copy()
     # As a list, two single genes would be one signature.
     flags["signature"] = {each: each for each in signature} if signature[1:] else signature[0]
     run_analysis(score, **flags)

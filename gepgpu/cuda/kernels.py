@@ -11,6 +11,7 @@ from cpu_fallback.contract import (
     Combinations,
     Contest,
     Counts,
+    Designs,
     Floats,
     Hits,
     Indices,
@@ -29,7 +30,7 @@ from gepgpu.cuda.leaders import leading
 from gepgpu.cuda.program import BLOCK_THREADS, DOTTED_TOGETHER, PRODUCT_X, PRODUCT_Y
 
 MAX_THREADS = 2**30  # a launch, for kernels whose threads loop over the work
-SCRATCH_BYTES = 2**28  # for taking ranks again, or for the sums of a log-rank test
+SCRATCH_BYTES = 2**28  # for what a thread cannot hold in registers
 FIRST_CAPACITY = 2**20  # hits; a block with more is run again
 
 
@@ -81,12 +82,22 @@ class CudaKernels:
         self.device.launch("single_unit_rows", rows.rows, *rows, padded, unit)
         return UnitRows(rows, unit, padded)
 
-    def cox_fit(self, rows: Rows, risk_sets: RiskSets) -> Floats:
-        return self.device.get(self._fit(rows, self.device.put(risk_sets.order), risk_sets, 0.0))
+    def cox_fit(self, rows: Rows, risk_sets: RiskSets | Designs) -> Floats:
+        order = None if isinstance(risk_sets, Designs) else self.device.put(risk_sets.order)
+        return self.device.get(self._fit(rows, order, risk_sets, 0.0))
 
     def cox_maxima(
-        self, rows: Rows, risk_sets: RiskSets, permutations: Indices, field: int
+        self, rows: Rows, risk_sets: RiskSets | Designs, permutations: Indices, field: int
     ) -> Floats:
+        if isinstance(risk_sets, Designs):
+            orders = permutations[:, risk_sets.orders[0]]
+            step = max(self.block_bytes // (8 * c.N_FIELDS * rows.rows), 1)
+            maxima = self.device.zeros(len(orders))
+            for at in range(0, len(orders), step):
+                fits = self._adjusted(rows, risk_sets, some := orders[at : at + step], 0.0)
+                arguments = fits, rows.rows, len(some), field, maxima[at:], None
+                self.device.launch("reduce_fits", rows.rows * len(some), *arguments)
+            return self.device.get(maxima)
         device, (order, bounds, efron) = self.device, risk_sets
         centres, spreads = self._summarise(rows, device.put(order))
         maxima = device.zeros(len(permutations))
@@ -128,10 +139,16 @@ class CudaKernels:
             self._shortlist(first, device.get(survivors), losses, 0, contest),
         )
 
-    def cox_leaders(self, rows: Rows, subsets: Subsets, keep: int) -> Leading:
-        device, (orders, bounds, sizes, efron) = self.device, subsets
-        centres, spreads = self._summarise(rows, None)
-        statistics = device.empty((len(orders), rows.rows))
+    def cox_leaders(self, rows: Rows, subsets: Subsets | Designs, keep: int) -> Leading:
+        device, count = self.device, len(subsets.orders)
+        statistics = device.empty((count, rows.rows))
+        if isinstance(subsets, Designs):
+            fits = self._adjusted(rows, subsets, subsets.orders, 0.0)
+            device.launch(
+                "reduce_fits", rows.rows * count, fits, rows.rows, count, c.LR, None, statistics
+            )
+            return leading(device, statistics, keep)
+        (orders, bounds, sizes, efron), (centres, spreads) = subsets, self._summarise(rows, None)
         device.launch(
             "cox_subsets", -(-rows.rows // BLOCK_THREADS) * BLOCK_THREADS * len(orders),
             rows.values, rows.rows, device.put(orders), *orders.shape,
@@ -236,13 +253,31 @@ class CudaKernels:
         return centres, spreads
 
     def _fit(
-        self, rows: Rows, order: DeviceArray | None, risk_sets: RiskSets, noise: float
+        self, rows: Rows, order: DeviceArray | None, risk_sets: RiskSets | Designs, noise: float
     ) -> DeviceArray:
+        if isinstance(risk_sets, Designs):
+            return self._adjusted(rows, risk_sets, risk_sets.orders, noise)
         fits = self.device.empty((c.N_FIELDS, rows.rows))
         self.device.launch(
             "cox_fit", rows.rows,
             rows.values, rows.rows, order, len(risk_sets.order),
             self.device.put(risk_sets.bounds), len(risk_sets.bounds), risk_sets.efron, noise, fits,
+        )  # fmt: skip
+        return fits
+
+    def _adjusted(
+        self, rows: Rows, designs: Designs, columns: Indices, noise: float
+    ) -> DeviceArray:
+        """(N_FIELDS, each row of ``columns`` x rows). One design may serve them all."""
+        device, (_, covariates, bounds, sizes, starts, efron) = self.device, designs
+        jobs, q = rows.rows * len(columns), starts.shape[1] + 1
+        threads, scratch = self._scratch(jobs, 3 * q + 3 * (1 + q + q * (q + 1) // 2))
+        fits = device.empty((c.N_FIELDS, jobs))
+        device.launch(
+            "cox_adjusted", threads,
+            rows.values, rows.rows, device.put(columns), *columns.shape,
+            device.put(covariates), q - 1, device.put(bounds), bounds.shape[1], device.put(sizes),
+            device.put(starts), len(starts) == 1, efron, noise, scratch, fits,
         )  # fmt: skip
         return fits
 

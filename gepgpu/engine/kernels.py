@@ -12,6 +12,7 @@ from cpu_fallback.contract import (
     Combinations,
     Contest,
     Counts,
+    Designs,
     Floats,
     Hits,
     Indices,
@@ -59,15 +60,16 @@ class Kernels(Protocol):
     def for_product(self, rows: Any) -> Any:
         """Prepare uploaded rows for the product methods."""
 
-    def cox_fit(self, rows: Any, risk_sets: RiskSets) -> Floats:
-        """Fit each row alone. Returns (N_FIELDS, rows)."""
+    def cox_fit(self, rows: Any, risk_sets: RiskSets | Designs) -> Floats:
+        """Fit each row alone, or beside the covariates. Returns (N_FIELDS, rows)."""
 
     def cox_maxima(
-        self, rows: Any, risk_sets: RiskSets, permutations: Indices, field: int
+        self, rows: Any, risk_sets: RiskSets | Designs, permutations: Indices, field: int
     ) -> Floats:
         """The largest LR, WALD or SCORE over rows with a result, or 0, under each permutation.
 
-        ``permutations`` is (B, patients): position i takes column ``order[permutation[i]]``.
+        ``permutations`` is (B, patients): position i takes column ``order[permutation[i]]``;
+        with Designs, the patient of column j takes column ``permutation[j]``.
         """
 
     def cox_fit_sums(self, pool: Pool, members: Indices, weights: Floats) -> Floats:
@@ -78,7 +80,7 @@ class Kernels(Protocol):
     ) -> Tally:
         """Fit the sum of each set in every cohort, and reduce the fits."""
 
-    def cox_leaders(self, rows: Any, subsets: Subsets, keep: int) -> Leading:
+    def cox_leaders(self, rows: Any, subsets: Subsets | Designs, keep: int) -> Leading:
         """In each subset, the rows of largest LR, which takes the sign of its coefficient."""
 
     def product_leaders(self, rows: Any, vectors: Floats, keep: int) -> Leading:

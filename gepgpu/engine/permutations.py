@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from cpu_fallback.contract import Indices
+from cpu_fallback.contract import Counts, Indices
 
 CHUNK = 256  # part of what a seed means: another value gives other permutations
 MAX_PERMUTATIONS = 10**7
@@ -19,12 +19,14 @@ class Permutations:
 
     Attributes:
         first: the number of the first of them, a multiple of CHUNK.
+        strata: each sample's, if samples may change places only within their own.
     """
 
     count: int
     samples: int
     seed: int
     first: int = 0
+    strata: Counts | None = None
 
     def batches(self, most: int = CHUNK) -> Iterator[Indices]:
         """Yield (at most ``most``, samples) arrays, ``count`` rows in all."""
@@ -33,7 +35,13 @@ class Permutations:
         for start in range(self.first, end, CHUNK):
             random = np.random.default_rng([self.seed, start])
             for left in range(min(CHUNK, end - start), 0, -size):
-                yield random.permuted(np.tile(identity, (min(size, left), 1)), axis=1)
+                batch = random.permuted(np.tile(identity, (min(size, left), 1)), axis=1)
+                if self.strata is not None:
+                    grouped = np.take_along_axis(
+                        batch, np.argsort(self.strata[batch], 1, "stable"), 1
+                    )
+                    batch[:, np.argsort(self.strata, kind="stable")] = grouped
+                yield batch
 
     @property
     def chunks(self) -> range:
@@ -58,6 +66,6 @@ class Permutations:
 
     def label(self, text: str, whole: "Permutations") -> str:
         """For the progress of one round."""
-        if self == whole:
+        if self.count == whole.count:
             return text
         return f"{text}, permutations to {self.first + self.count:,} of {whole.count:,}"

@@ -56,7 +56,7 @@ class Site:
     @property
     def kernels(self) -> Kernels:
         """Ask anew for each call: this is where a task learns that its run has ended."""
-        self._check_running()
+        self.check_running()
         return self._kernels
 
     def stop(self) -> None:
@@ -67,7 +67,7 @@ class Site:
         """Run a span, a block at a time. Where memory runs out, halve the block and go on."""
         merger, start = Merger(task), span.start
         while start < span.stop:
-            self._check_running()
+            self.check_running()
             halvings = self._halvings
             size = max(min(self.block_size(cost), len(span)) >> halvings, 1)
             block = range(start, min(start + size, span.stop))
@@ -103,13 +103,13 @@ class Site:
         shelf = self._shelf(feed)
         if shelf is None:
             return self.kernels.upload(feed.source.read(which), adjustment)
-        self._check_running()
+        self.check_running()
         rows = np.arange(which.start, which.stop) if isinstance(which, range) else which
         return shelf.rows(rows.astype(np.int64, copy=False), adjustment)
 
     def host_rows(self, feed: Feed[Any], which: Counts) -> Floats:
         """The same as a NumPy array, for the odd rows that a task needs outside a kernel."""
-        self._check_running()
+        self.check_running()
         shelf = None
         if not feed.source.at_hand:
             shelf = self._disk_shelf(feed, HostRows()) if self._on_device else self._shelf(feed)
@@ -188,7 +188,8 @@ class Site:
             if self._halvings >= MAX_HALVINGS:
                 self._room = 0
 
-    def _check_running(self) -> None:
+    def check_running(self) -> None:
+        """For a long task that calls no kernel."""
         if self._stopped:
             raise CancelledError
 

@@ -8,6 +8,8 @@ from typing import Any
 
 import pandas as pd
 
+from gepgpu.clinical.model import model
+from gepgpu.clinical.tree import tree
 from gepgpu.cohort import Cohort
 from gepgpu.copy_number.correlate import correlate
 from gepgpu.engine.engine import Engine
@@ -21,6 +23,7 @@ from gepgpu.survival.scan import scan
 from gepgpu.survival.score import score
 
 SIGNATURE_SIZE = 5
+SAVED = {"discover": ["signature.json"], "tree": ["tree.json"]}
 
 
 def demo(*, out: File, backend: str = "auto", threads: int | None = None) -> dict[str, Result]:
@@ -29,8 +32,8 @@ def demo(*, out: File, backend: str = "auto", threads: int | None = None) -> dic
     inputs, chosen = folder / "inputs", folder / "signature"
     with Engine(folder, backend=backend, threads=threads):
         pass  # it refuses bad options before anything is written
-    for name in "scan", "challenge", "discover", "score", "cutpoint", "correlate":
-        check_folder(folder / name, [SUMMARY, REPORT, *["signature.json"] * (name == "discover")])
+    for name in "scan", "challenge", "discover", "score", "cutpoint", "model", "tree", "correlate":
+        check_folder(folder / name, [SUMMARY, REPORT, *SAVED.get(name, [])])
     with publishing(inputs) as staging:
         for file in (files("gepgpu.example") / "data").iterdir():
             (staging / file.name).write_bytes(file.read_bytes())
@@ -90,6 +93,19 @@ def demo(*, out: File, backend: str = "auto", threads: int | None = None) -> dic
         cutpoint,
         clinical=breast["clinical"],
         marker="size",
+    )
+    run(
+        "In the other half, does the signature add to what the clinic knows?",
+        model,
+        clinical=chosen / "validation.tsv",
+        scores=folder / "score/scores.tsv",
+        covariate="size>2,er,score",
+    )
+    run(
+        "Do the clinical variables alone give risk groups?",
+        tree,
+        clinical=breast["clinical"],
+        covariate="age,size,grade,er",
     )
     run(
         "Which genes follow DNA copy number in 95 endometrial tumours (CPTAC)?",

@@ -15,7 +15,7 @@ from gepgpu.io.source import File, sha256
 
 MANIFEST = ".gepgpu-files.json"  # the hash of each file of the last run
 MANIFEST_VERSION = 1
-PRECIOUS = {"signature.json", "simulation.json"}  # inputs of later runs
+PRECIOUS = {"signature.json", "simulation.json", "tree.json"}  # inputs of later runs
 _FORMULA = r"^(?=[=+\-@\t\r])"
 
 

@@ -10,6 +10,28 @@ from gepgpu.matrix.values import Values
 
 
 @dataclass(frozen=True)
+class Projection:
+    """Takes each group's mean out of a row, and then its part along some orthonormal axes."""
+
+    groups: Counts
+    axes: Floats
+
+    def __call__(self, block: Floats) -> Floats:
+        present, order = block == block, np.argsort(self.groups, kind="stable")
+        edges = np.searchsorted(self.groups[order], np.arange(self.groups.max() + 1))
+        sums, counts = (
+            np.add.reduceat(x[:, order], edges, axis=1, dtype=np.float64)
+            for x in (np.where(present, block, 0), present)
+        )
+        centred = np.where(present, block - (sums / np.maximum(counts, 1))[:, self.groups], 0)
+        left = centred - (centred @ self.axes) @ self.axes.T
+        # Of a row that they explain entirely only rounding is left, which is no signal.
+        sizes = [np.abs(np.where(present, x, 0)).max(axis=1) for x in (left, centred, block)]
+        left[sizes[0] <= 1e-6 * sizes[1] + FLAT * sizes[2]] = 0
+        return np.where(present, left, np.nan)
+
+
+@dataclass(frozen=True)
 class View:
     """What a task knows of a matrix: no labels, and the values only by reference.
 
@@ -19,6 +41,7 @@ class View:
         clip: values are limited to plus and minus this.
         totals: each sample's total count, for logcpm.
         z_scores: each row is standardised.
+        projection: applied to each row.
         ranked: each row is replaced by its midranks.
     """
 
@@ -30,6 +53,7 @@ class View:
     transform: str = "none"
     totals: Floats | None = None
     z_scores: bool = False
+    projection: Projection | None = None
     ranked: bool = False
 
     @property
@@ -42,7 +66,7 @@ class View:
 
     @property
     def at_hand(self) -> bool:
-        return self.values.at_hand and not self.ranked
+        return self.values.at_hand and not self.ranked and self.projection is None
 
     def take(self, rows: Counts) -> tuple["View", Counts]:
         """These rows, once each and in their stored order; and where each of them is then."""
@@ -69,6 +93,8 @@ class View:
             block = np.log2(1 + (block if self.totals is None else block * (1e6 / self.totals)))
         if self.z_scores:
             block = standardised(block)
+        if self.projection is not None:
+            block = self.projection(block)
         if self.ranked:
             block = np.ascontiguousarray(pd.DataFrame(block).rank(axis=1).to_numpy())
         return block

@@ -1,11 +1,12 @@
-"""Kaplan-Meier curves, with the numbers at risk beneath them."""
+"""Curves of survival or of cumulative incidence, with the numbers at risk beneath them."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from gepgpu.report.page import BLUE, INK, RED
+from gepgpu.report.page import BLUE, INK, RED, Rows
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -13,27 +14,62 @@ if TYPE_CHECKING:
 HEIGHT = 4.3
 CAPTION = "Bands are 95% intervals, and ticks are censored patients."
 MOST_TICKS = 300  # more would hide the curve
+AMBER = "#b9800f"
+COLOURS = {"low": BLUE, "intermediate": AMBER, "high": RED, "all": INK}
+COLOURS |= {"lower half": BLUE, "upper half": RED}
+OTHERS = (BLUE, RED, AMBER, "#2b8a6e", "#7d55a3", "#6b747d", "#c2569b", "#7a5230", "#3fa2c7", INK)
+
+
+def height(curves: pd.DataFrame) -> float:
+    return HEIGHT + 0.27 * max(curves.group.nunique() - 2, 0)
+
+
+def fixed_times(tables: Mapping[str, pd.DataFrame], owner: str) -> list[Rows]:
+    """The table of survival at fixed times, or with a competing event that of incidence."""
+    headings = {owner: owner.capitalize(), "group": "Group", "n": "Patients", "time": "Time"}
+    headings |= {"at_risk": "At risk", "survival": "Without the event", "incidence": "Incidence"}
+    headings |= {"low": "95% from", "high": "to"}
+    names = [name for name in ("survival", "incidence") if name in tables]
+    return [
+        Rows("Outcome at fixed times", tables[name], headings, f"{name}.tsv", 40) for name in names
+    ]
 
 
 def draw_curves(curves: pd.DataFrame, time_name: str, axes: "Axes") -> None:
-    axes.set(xlabel=time_name, ylabel="share without the event", ylim=(0, 1.02))
+    column = "incidence" if "incidence" in curves else "survival"
     axes.set_xlim(0, 1.02 * curves.time.max() if len(curves) and curves.time.max() else 1)
     times = [time for time in axes.get_xticks() if 0 <= time <= axes.get_xlim()[1]]
-    groups = sorted(curves.groupby("group"), key=lambda item: item[0].startswith("low"))
+    groups = list(curves.groupby("group", sort=False))
     for line, (group, curve) in enumerate(groups):
-        colour = BLUE if group.startswith("low") else RED
-        steps = pd.concat([curve[:1].assign(survival=1.0, low=1.0, high=1.0), curve])
-        label = f"{group} ({curve.at_risk.iloc[0]:,}; {curve.events.sum():,} events)"
-        axes.step(steps.time, steps.survival, where="post", color=colour, label=label)
-        axes.fill_between(
-            steps.time, steps.low, steps.high, step="post", color=colour, alpha=0.12, linewidth=0
+        colour = (
+            COLOURS[group] if set(curves.group) <= COLOURS.keys() else OTHERS[line % len(OTHERS)]
         )
+        start = dict.fromkeys({column, "low", "high"} & set(curve), float(column == "survival"))
+        steps = pd.concat([curve[:1].assign(**start), curve])
+        label = f"{group[:20]} ({curve.at_risk.iloc[0]:,}; {curve.events.sum():,} events)"
+        axes.step(steps.time, steps[column], where="post", color=colour, label=label)
+        if "low" in steps:
+            axes.fill_between(
+                steps.time,
+                steps.low,
+                steps.high,
+                step="post",
+                color=colour,
+                alpha=0.12,
+                linewidth=0,
+            )
         if len(censored := curve[curve.censored > 0]) <= MOST_TICKS:
-            axes.plot(censored.time, censored.survival, "|", color=colour, markersize=5)
+            axes.plot(censored.time, censored[column], "|", color=colour, markersize=5)
         at_risk = np.append(curve.at_risk, 0)[np.searchsorted(curve.time, times)]
         for time, count in zip(times, at_risk, strict=True):
             _beneath(axes, f"{count:,}", time, line, colour)
-        _beneath(axes, group, None, line, colour)
+        _beneath(axes, group[:14], None, line, colour)
+    if column == "survival":
+        axes.set(xlabel=time_name, ylabel="share without the event", ylim=(0, 1.02))
+    else:
+        axes.set(
+            xlabel=time_name, ylabel="cumulative incidence", ylim=(0, min(axes.get_ylim()[1], 1.02))
+        )
     if groups:
         _beneath(axes, "at risk", None, -1, INK)
         axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, columnspacing=1)

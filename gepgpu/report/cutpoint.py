@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from gepgpu.report import curves as kaplan_meier
+from gepgpu.report import curves as drawn
 from gepgpu.report.page import BLUE, GREY, INK, RED, Figure, Page, Rows
 
 if TYPE_CHECKING:
@@ -36,14 +36,14 @@ def cutpoint_page(
             "A peak must clear the upper line to be more than chance. If the top is broad, the "
             "cutoff is uncertain across it.",
             partial(_running, tables["curve"], summary),
-            height=kaplan_meier.HEIGHT,
+            height=drawn.HEIGHT,
         ),
         Figure(
             "Outcome above and below the cutoff (apparent)",
             "These patients chose the cutoff, so the curves lie further apart than they would in "
-            f"new ones. {kaplan_meier.CAPTION}",
-            partial(kaplan_meier.draw_curves, curves(), summary["options"]["time"]),
-            height=kaplan_meier.HEIGHT,
+            f"new ones. {drawn.CAPTION}",
+            partial(drawn.draw_curves, curves(), summary["options"]["time"]),
+            height=drawn.HEIGHT,
         ),
     ]
     method = (

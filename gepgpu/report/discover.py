@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from cpu_fallback.contract import Floats
-from gepgpu.report import curves as kaplan_meier
+from gepgpu.report import curves as drawn
 from gepgpu.report.challenge import FORMULAS
 from gepgpu.report.page import BLUE, GREY, INK, RED, Figure, Page, Rows, cell
 
@@ -31,7 +31,9 @@ def discover_page(
         "Patients": summary["samples_used"],
         "Events": summary["n_events"],
         "Features chosen": summary["size"],
-        "c-index, unseen patients": summary["c_index"],
+        "c-index, " + ("optimistic" if summary["optimistic"] else "unseen patients"): summary[
+            "c_index"
+        ],
         "c-index, apparent": summary["c_index_apparent"],
         "p of the selection": summary["p_selection"],
     }
@@ -40,9 +42,9 @@ def discover_page(
         Figure(
             "Outcome of patients held out",
             "Each patient is grouped by a signature and a cutoff that were made without them. The "
-            f"hazard ratio is {ratio}. {kaplan_meier.CAPTION}",
-            partial(kaplan_meier.draw_curves, curves(), options["time"]),
-            height=kaplan_meier.HEIGHT,
+            f"hazard ratio is {ratio}. {drawn.CAPTION}",
+            partial(drawn.draw_curves, curves(), options["time"]),
+            height=drawn.HEIGHT,
         ),
         Figure(
             "Choosing the size",
@@ -54,7 +56,7 @@ def discover_page(
             )
             + " The dashed line is the outer loop's figure.",
             partial(_by_size, tables["cv"], summary),
-            height=kaplan_meier.HEIGHT,
+            height=drawn.HEIGHT,
         ),
         Figure(
             "How often each feature was chosen",
@@ -62,7 +64,7 @@ def discover_page(
             "the score as a whole holds up.",
             partial(_stability, features, "chosen_outer" if paper else "chosen"),
             wide=not len(permuted),
-            height=kaplan_meier.HEIGHT,
+            height=drawn.HEIGHT,
         ),
     ]
     if len(permuted):
@@ -71,9 +73,7 @@ def discover_page(
             "outcomes and on the real ones."
         )
         draw = partial(_null, permuted, summary["selection_statistic"])
-        figures.append(
-            Figure("The selection against chance", caption, draw, height=kaplan_meier.HEIGHT)
-        )
+        figures.append(Figure("The selection against chance", caption, draw, height=drawn.HEIGHT))
 
     headings = {
         "feature": "Feature",
@@ -100,6 +100,8 @@ def discover_page(
         "shared training patients. It measures the procedure: only another cohort can validate the "
         "signature itself, which is in signature.json."
     )
+    if "adjusted" in summary:
+        method += " Each c-index is of the part of the score that the covariates do not explain."
     return Page("A signature, and how well it holds", numbers, figures, [rows], method)
 
 

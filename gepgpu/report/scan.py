@@ -36,7 +36,7 @@ def scan_page(summary: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]) ->
         ),
     ]
     method = (
-        f"Each feature was fitted alone in a Cox proportional-hazards model, with "
+        f"Each feature was fitted in its own Cox proportional-hazards model, with "
         f"{options['ties'].capitalize()}'s method for ties, on the patients who have a value "
         f"for it. Features are ranked by the {test} test, and q is Storey's q-value."
     )

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from gepgpu.report import curves as kaplan_meier
+from gepgpu.report import curves as drawn
 from gepgpu.report.page import BLUE, GREY, INK, RED, Figure, Page, Rows
 
 if TYPE_CHECKING:
@@ -28,16 +28,11 @@ HEADINGS = {
         **dict(zip(("c_difference_low", "c_difference_high"), INTERVAL, strict=True)),
         "p_difference": "p",
     },
-    "survival": {
-        **{"signature": "Signature", "group": "Group", "time": "Time", "at_risk": "At risk"},
-        **{"survival": "Without the event", **dict(zip(("low", "high"), INTERVAL, strict=True))},
-    },
     "scores": {"sample": "Patient", "score": "Score", "risk_group": "Risk"},
 }
 TITLES = {
     "validation": "Performance",
     "agreement": "Agreement",
-    "survival": "Outcome at fixed times",
 }
 
 
@@ -55,7 +50,7 @@ def score_page(summary: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]) -
         )
         numbers |= {"Events": summary["n_events"], f"c-index{label}": summary["c_index"]}
 
-    figures, height = [], kaplan_meier.HEIGHT if validated else 3.7
+    figures, height = [], drawn.HEIGHT if validated else 3.7
     for one in signatures:
         name = one["signature"]
         values = scores["score" if len(signatures) == 1 else f"score_{name}"].dropna()
@@ -73,15 +68,16 @@ def score_page(summary: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]) -
                 one["cutoff"] is None
             )
             curves = tables["curves"][tables["curves"].index == name]
-            draw = partial(kaplan_meier.draw_curves, curves, summary["options"]["time"])
+            draw = partial(drawn.draw_curves, curves, summary["options"]["time"])
             title = f"Outcome: {name}{' (apparent)' * one['apparent']}"
-            figures.append(Figure(title, halves + kaplan_meier.CAPTION, draw, height=height))
+            figures.append(Figure(title, halves + drawn.CAPTION, draw, height=height))
 
     rows = [
         Rows(title, tables[name], HEADINGS[name], f"{name}.tsv", most=40)
         for name, title in TITLES.items()
         if name in tables
     ]
+    rows += drawn.fixed_times(tables, "signature")
     highest = scores.sort_values("score", ascending=False)
     rows.append(
         Rows(
@@ -96,7 +92,9 @@ def score_page(summary: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]) -
         method += (
             " The c-index is Harrell's, with ties as a half and an infinitesimal-jackknife "
             "interval. Hazard ratios are from Cox models, for a standard deviation of the score "
-            "and for high against low risk. Curves are Kaplan-Meier estimates."
+            "and for high against low risk. Curves are "
+            + ("Aalen-Johansen" if "incidence" in tables else "Kaplan-Meier")
+            + " estimates."
         )
     return Page(
         "Scores and their validation" if validated else "Scores", numbers, figures, rows, method

@@ -12,6 +12,7 @@ from gepgpu.errors import InputError, check_choice, examples
 
 MEAN_DIFFERENCE, SIGNED_MEAN, WEIGHTED = FORMULAS = ("mean-difference", "signed-mean", "weighted")
 MAS5 = "mas5"
+DECIMALS = 10  # of a score, so that sums which are equal on paper are tied
 
 Names = tuple[tuple[str, ...], ...]
 
@@ -31,8 +32,9 @@ class Signature:
         cutoff: high risk is above it, or if ``inclusive``, at or above it.
         scale: "mas5" if the cutoff holds only for MAS5 signals.
         transform: what was applied to the values that it was built on.
-        means, sds: of each feature there, to notice another scale.
-        patients: a hash of each patient there, to notice a validation on the same ones.
+        means, sds: of each feature there; and ``score_sd``, of the score. They show another scale.
+        patients, outcomes: hashes of each patient there, to notice a validation on the same ones.
+        feature_list: a hash of all the ids there, if a member is one of several rows with its id.
     """
 
     features: tuple[str, ...]
@@ -50,7 +52,10 @@ class Signature:
     transform: str = "none"
     means: tuple[float, ...] | None = None
     sds: tuple[float, ...] | None = None
+    score_sd: float | None = None
     patients: tuple[str, ...] = ()
+    outcomes: tuple[str, ...] = ()
+    feature_list: str | None = None
 
     def __post_init__(self) -> None:
         if not len(self.features):
@@ -108,7 +113,7 @@ def combine(coefficients: Floats, values: Floats) -> Floats:
     total = np.zeros(values.shape[1])
     for coefficient, row in zip(coefficients, values, strict=True):
         total += coefficient * row
-    return total
+    return total.round(DECIMALS)
 
 
 def _formula(weights: tuple[float, ...] | None) -> str:

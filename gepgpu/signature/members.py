@@ -1,5 +1,6 @@
 """Finds a signature's members among a matrix's features: by id, or on another platform by gene."""
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -10,8 +11,9 @@ import pandas as pd
 from gepgpu.errors import InputError, examples
 from gepgpu.io.annotation import Symbols
 from gepgpu.signature.definition import WEIGHTED, Signature
+from gepgpu.signature.training import list_hash
 
-BY_ID, NAMED, BY_GENE, ABSENT = "id", "named", "gene", "absent"
+BY_ID, NAMED, SUBSTITUTE, BY_GENE, ABSENT = "id", "named", "substitute", "gene", "absent"
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,9 @@ def find_members(
     """
     unique = labels(features)
     by_gene: defaultdict[str, list[int]] = defaultdict(list)
-    if (unique.get_indexer(signature.features) < 0).any():
+    # The second row named A is another probe, unless the rows are listed as they were.
+    reordered = signature.feature_list not in (None, list_hash(features))
+    if reordered or (unique.get_indexer(signature.features) < 0).any():
         for row, feature in enumerate(features):
             # TCGA writes ENO1|2023.
             names = feature, feature.partition("|")[0], *annotation.get(feature, ())
@@ -52,12 +56,15 @@ def find_members(
                 by_gene[name].append(row)
 
     def match(member: str, symbols: tuple[str, ...], probe_sets: tuple[str, ...]) -> Match:
-        names = member, *symbols, *annotation.get(member, ())
+        gene = re.sub(r"#\d+$", "", member) if reordered else member
+        names = member, gene, *symbols, *annotation.get(member, ())
         if named := next((use[name] for name in names if name in use), None):
             if named not in unique:
                 raise InputError(f"--use names {named!r}, which is not one row of the matrix.")
-            return Match([unique.get_loc(named)], NAMED)
-        if member in unique:
+            return Match(
+                [unique.get_loc(named)], NAMED if named in (member, *probe_sets) else SUBSTITUTE
+            )
+        if member in unique and gene == member:
             return Match([unique.get_loc(member)], BY_ID)
         rows = next(filter(None, (by_gene.get(name.upper()) for name in names)), None)
         rows = rows or [row for name in probe_sets for row in by_gene.get(name.upper(), [])]
@@ -70,10 +77,10 @@ def find_members(
 
 
 def in_terms_of(
-    signature: Signature, features: pd.Index, annotation: Symbols, notes: list[str]
+    signature: Signature, features: pd.Index, annotation: Symbols, notes: list[str], *, pool: bool
 ) -> Signature:
     """The signature in the matrix's own ids, with a member for each row that stands for one."""
-    if not (signature.symbols or annotation):
+    if not (signature.symbols or annotation or signature.feature_list):
         return signature
     unique, weights = labels(features), defaultdict[str, float](float)
     matches = find_members(signature, features, annotation, {})
@@ -95,8 +102,9 @@ def in_terms_of(
         if all(len(m.rows) < 2 for m in matches) and len(kept) == len(matches)
         else WEIGHTED
     )
-    given = None if signature.weights is None else tuple(kept.values())
-    plain = Signature(tuple(kept), given, formula if given else signature.formula)
-    return replace(
-        plain, name=signature.name, standardised=signature.standardised, patients=signature.patients
+    open_directions = signature.weights is None and (
+        pool or formula == signature.formula != WEIGHTED
     )
+    plain = Signature(tuple(kept), None if open_directions else tuple(kept.values()), formula)
+    carried = ("name", "standardised", "patients", "outcomes")
+    return replace(plain, **{field: getattr(signature, field) for field in carried})

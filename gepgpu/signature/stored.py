@@ -2,17 +2,16 @@
 
 import json
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import xxhash
 
-from cpu_fallback.contract import Floats
 from gepgpu.errors import InputError, check_choice, writing
 from gepgpu.io.folders import Scratch
 from gepgpu.io.source import File
+from gepgpu.io.stored import opening
 from gepgpu.matrix.scale import TRANSFORMS
 from gepgpu.signature.definition import MAS5, Signature
 
@@ -41,32 +40,29 @@ def dumps(signature: Signature) -> str:
         "scale": signature.scale,
         "cutoff": signature.cutoff,
         "high_risk": RULES[signature.inclusive],
+        "score_sd": signature.score_sd,
+        "feature_list": signature.feature_list,
     }
     lines = [f"  {_json(key)}: {_json(value)}," for key, value in content.items()]
     members = (
         _json(dict(zip(given, row, strict=True))) for row in zip(*given.values(), strict=True)
     )
     lines += ['  "members": [', ",\n".join(f"    {member}" for member in members), "  ],"]
-    return "\n".join(["{", *lines, f'  "patients": {_json(signature.patients)}', "}\n"])
+    return "\n".join(
+        [
+            "{",
+            *lines,
+            f'  "patients": {_json(signature.patients)},',
+            f'  "outcomes": {_json(signature.outcomes)}',
+            "}\n",
+        ]
+    )
 
 
 def loads(text: str | bytes, name: object) -> Signature:
     """``name`` is the file's, for a message."""
-    try:
-        content = json.loads(text)
-        if not isinstance(content, dict) or content.get("format") != FORMAT:
-            raise InputError("it is not a signature. Give the signature.json that discover wrote.")
-        if content["format_version"] != FORMAT_VERSION:
-            raise InputError(
-                f"it is in format {content['format_version']}, and this gepgpu reads format "
-                f"{FORMAT_VERSION}. Upgrade gepgpu."
-            )
+    with opening(text, name, FORMAT, FORMAT_VERSION) as content:
         return _signature(content)
-    except InputError as error:
-        raise InputError(f"{name}: {error}") from None
-    except (ValueError, KeyError, TypeError) as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-        raise InputError(f"{name} is damaged ({cause}). Restore it.") from None
 
 
 def save(signature: Signature, file: File) -> None:
@@ -76,15 +72,6 @@ def save(signature: Signature, file: File) -> None:
             loads(path.read_bytes(), f"{file} is in the way")
         (scratch / "new").write_text(dumps(signature), encoding="utf-8")
         (scratch / "new").replace(path)
-
-
-def patient_hashes(samples: Iterable[str], values: Floats) -> list[str]:
-    """Of each id with its (members, samples) values: only who holds both can tell who it is."""
-    columns = np.ascontiguousarray(values.T, "<f4")
-    return [
-        xxhash.xxh3_64_hexdigest(sample.encode() + column.tobytes())
-        for sample, column in zip(samples, columns, strict=True)
-    ]
 
 
 def _signature(content: dict[str, Any]) -> Signature:
@@ -111,7 +98,10 @@ def _signature(content: dict[str, Any]) -> Signature:
         transform=content["transform"],
         means=column("mean", _number),
         sds=column("sd", _number),
+        score_sd=None if content["score_sd"] is None else _number(content["score_sd"]),
         patients=_names(content["patients"]),
+        outcomes=_names(content["outcomes"]),
+        feature_list=content["feature_list"],
     )
     if not np.allclose(signature.coefficients(), signature.weights or 0, rtol=1e-6, atol=0):
         raise InputError(

@@ -28,7 +28,7 @@ def candidates_of(
             f"{MIN_EVENTS} events, and three patients for each of the {plan.folds} --folds."
         )
     view, names = matrix.view.take(rows)[0], labels(matrix.features)[np.unique(rows)]
-    centres, sds = by_row(engine, view, _moments, "Screening features")
+    centres, sds = by_row(engine, view, moments, "Screening features")
     incomplete = np.isnan(centres)
     usable = sds > FLAT * np.abs(centres)
     if incomplete.any():
@@ -49,10 +49,10 @@ def candidates_of(
             f"needs {plan.size or 1}. Widen --pool, or lower --size."
         )
     view = view.take(np.flatnonzero(usable))[0]
-    return Candidates(names[usable], view, outcome, centres[usable], sds[usable])
+    return Candidates(names[usable], view, outcome, centres[usable], sds[usable], matrix.features)
 
 
-def _moments(block: Floats) -> tuple[Floats, Floats]:
+def moments(block: Floats) -> tuple[Floats, Floats]:
     return block.mean(axis=1), block.std(axis=1, ddof=1)
 
 

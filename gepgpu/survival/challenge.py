@@ -21,16 +21,16 @@ from gepgpu.matrix.scale import looks_unlogged
 from gepgpu.report.challenge import challenge_page
 from gepgpu.result import Result
 from gepgpu.run import Run, refuse_if_too_large
-from gepgpu.signature.definition import Signature, combine
+from gepgpu.signature.definition import Signature
 from gepgpu.signature.load import SignatureLike
-from gepgpu.signature.stored import patient_hashes
 from gepgpu.survival.challenge_tables import leaders_table, totals_tables
 from gepgpu.survival.contest import Standings, fit_sums
 from gepgpu.survival.fits import permutation_p, permuted_chi2, ranking, statuses
-from gepgpu.survival.outcome import OutcomeOptions, Patients, patients_of
+from gepgpu.survival.outcome import OutcomeOptions
+from gepgpu.survival.patients import Patients, patients_of, projection
 from gepgpu.survival.rivals import Rivals, rank_of
 from gepgpu.survival.roster import Roster, load_in_terms_of, pool_roster, signature_roster
-from gepgpu.survival.scoring import read_annotation
+from gepgpu.survival.scoring import built_on, read_annotation
 
 DRAWS = 100_000
 MAX_RIVALS = 10**12
@@ -55,6 +55,9 @@ def challenge(
     time: str = "time",
     event: str = "event",
     event_value: object = None,
+    competing_value: object = None,
+    adjust: str | Sequence[str] = (),
+    strata: str | Sequence[str] = (),
     ties: str = "efron",
     transform: str | None = None,
     seed: int = 0,
@@ -97,7 +100,9 @@ def challenge(
             isinstance(v, Cohort | tuple | list) for v in validate
         ):
             raise TypeError("validate takes a list of cohorts, or of (expression, clinical) pairs")
-        options = OutcomeOptions(time, event, event_value, ties, transform)
+        options = OutcomeOptions(
+            time, event, event_value, ties, transform, competing_value, adjust, strata
+        )
         cohorts = [patients_of(cohort, options, run, run.account)]
         for number, other in enumerate(validate, 1):
             cohorts.append(_validation_patients(other, number, options, cohorts, run))
@@ -120,8 +125,8 @@ def challenge(
             if np.isnan(chi2):
                 raise InputError(
                     f"The signature's score cannot be fitted in {patients.matrix.source} "
-                    f"({status}). Check that its members vary, and have values in the same "
-                    "patients."
+                    f"({status}). Check that its members vary, have values in the same patients, "
+                    "and are not what --adjust names."
                 )
 
         pools = roster.pools(run.engine, cohorts)
@@ -170,15 +175,14 @@ def _against_permuted(
     """The second null: in each cohort, the p of the signature's score among permuted outcomes."""
     p, weights = [], own.weights_of(np.arange(len(own.names), dtype=np.int32))
     for feed, rows, patients, real in zip(own.feeds, own.rows, cohorts, chi2, strict=True):
-        score = combine(weights, fetch(run.engine, feed.source, rows))
+        score = weights @ fetch(run.engine, feed.source, rows)
         outcome = patients.outcome.take(has := ~np.isnan(score))
-        shuffles = Permutations(count, int(has.sum()), run.options["seed"])
+        shuffles = Permutations(count, int(has.sum()), run.options["seed"], strata=outcome.strata)
+        score = (
+            score[has] if (project := projection(outcome)) is None else project(score[None, has])[0]
+        )
         p.append(
-            float(
-                permutation_p(
-                    real, permuted_chi2(run.engine, score[has], outcome.risk_sets, shuffles)
-                )
-            )
+            float(permutation_p(real, permuted_chi2(run.engine, score, outcome.model, shuffles)))
         )
     return p
 
@@ -189,8 +193,10 @@ def _note_training(signature: Signature, own: Roster, cohorts: list[Patients], r
     for feed, rows, patients in (
         zip(own.feeds, own.rows, cohorts, strict=True) if signature.patients else []
     ):
-        hashes = patient_hashes(patients.matrix.samples, fetch(run.engine, feed.source, rows))
-        counts.append(int(np.isin(hashes, signature.patients).sum()))
+        values = fetch(run.engine, feed.source, rows)
+        counts.append(
+            int(built_on(signature, patients.matrix.samples, values, patients.outcome).sum())
+        )
     for number, count in enumerate(counts[1:], 1):
         if count:
             run.note(

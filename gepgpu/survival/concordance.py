@@ -81,6 +81,12 @@ def interval(c: float, se: float) -> tuple[float, float]:
     return c / (c + (1 - c) * factor), c / (c + (1 - c) / factor)
 
 
+def in_words(c: float | None, low: float, high: float) -> str:
+    if c is None or math.isnan(c):
+        return "undefined, since no two patients are comparable"
+    return f"{c:.2f}" + ("" if math.isnan(low) else f" (95% interval {low:.2f} to {high:.2f})")
+
+
 def _below(places: Counts, ranks: Counts, limits: Counts, own: Counts) -> Floats:
     """For each query: the points placed before its limit, with a lower rank or half for its own."""
     span = max(places.max(initial=0), limits.max(initial=0)) + 1

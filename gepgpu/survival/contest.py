@@ -11,15 +11,15 @@ from cpu_fallback.contract import Contest, Counts, Floats, Indices, Tally
 from gepgpu.engine.engine import Engine
 from gepgpu.engine.site import Site
 from gepgpu.engine.task import Arrays, Cost, Merger, concatenated, summed
-from gepgpu.survival.fits import ranking
+from gepgpu.survival.fits import effort, ranking
 from gepgpu.survival.pools import Pools
 from gepgpu.survival.rivals import Rivals
 
 
 def _cost(pools: Pools, size: int) -> Cost:
-    samples = pools.samples
+    samples, fit = pools.samples, max(effort(source.risk_sets) for source in pools.sources)
     return Cost(
-        8 * (max(samples) + size + c.N_FIELDS * len(samples)), sum(samples) * (1 + size / 20)
+        8 * (max(samples) + size + c.N_FIELDS * len(samples)), sum(samples) * (fit + size / 20)
     )
 
 

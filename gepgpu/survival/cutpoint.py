@@ -17,7 +17,7 @@ from gepgpu.report.cutpoint import cutpoint_page, every_gene_page
 from gepgpu.result import Result
 from gepgpu.run import Run
 from gepgpu.signature.load import SignatureLike
-from gepgpu.survival.curves import kaplan_meier
+from gepgpu.survival.curves import outcome_curves
 from gepgpu.survival.every_cut import cut_every_feature
 from gepgpu.survival.fits import chi2_p, hazard_ratio, permutation_p, ranking
 from gepgpu.survival.logrank import (
@@ -28,7 +28,8 @@ from gepgpu.survival.logrank import (
     permuted_maxima,
 )
 from gepgpu.survival.marker import find_marker
-from gepgpu.survival.outcome import OutcomeOptions, outcome_of, patients_of
+from gepgpu.survival.outcome import OutcomeOptions, outcome_of
+from gepgpu.survival.patients import patients_of
 from gepgpu.survival.qvalue import estimate_pi0, q_values
 
 PERMUTATIONS, SHARED_PERMUTATIONS = 10_000, 200_000
@@ -44,6 +45,7 @@ def cutpoint(
     time: str = "time",
     event: str = "event",
     event_value: object = None,
+    competing_value: object = None,
     transform: str | None = None,
     seed: int = 0,
     backend: str = "auto",
@@ -72,13 +74,13 @@ def cutpoint(
         if permutations is None:
             permutations = SHARED_PERMUTATIONS if marker is None else PERMUTATIONS
         check_count("--permutations", permutations, 1, MAX_PERMUTATIONS)
-        options = OutcomeOptions(time, event, event_value, "efron", transform)
+        options = OutcomeOptions(time, event, event_value, "efron", transform, competing_value)
         shuffles = Permutations(permutations, len(cohort.samples), seed)
         if marker is None:
             return _every_feature(cohort, options, min_fraction, shuffles, run)
 
         outcome = outcome_of(cohort, options, run.account)
-        name, values, chosen_here = find_marker(marker, cohort, transform, run)
+        name, values, chosen_here = find_marker(marker, cohort, transform, run, outcome=outcome)
         present = values[outcome.samples].notna().to_numpy()
         run.account.drop(f"no value of {name}", outcome.samples[~present])
         outcome = outcome.take(present)
@@ -119,7 +121,7 @@ def cutpoint(
         cutoffs, curve, above = cut.curve.T
         columns = {"chi2": np.abs(curve), "n_high": above.astype(np.int64)}
         table = pd.DataFrame(columns, pd.Index(cutoffs, name="cutoff"))
-        curves = partial(kaplan_meier, outcome, np.where(high, "high", "low"))
+        curves = partial(outcome_curves, outcome, np.where(high, "high", "low"))
         page = partial(cutpoint_page, curves=curves)
         return run.finish(_finding(headline), headline, {"curve": table}, page)
 

@@ -6,7 +6,7 @@ tests on.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -14,26 +14,29 @@ import numpy as np
 import pandas as pd
 
 from cpu_fallback import contract as c
+from cpu_fallback.contract import Counts
 from gepgpu.cohort import Cohort
 from gepgpu.engine.permutations import MAX_PERMUTATIONS
 from gepgpu.engine.shelves import Feed
-from gepgpu.errors import check_count
+from gepgpu.errors import InputError, check_count
 from gepgpu.io.source import File
+from gepgpu.matrix.passes import fetch
 from gepgpu.report.discover import discover_page
 from gepgpu.result import Result
 from gepgpu.run import Run, refuse_if_too_large
-from gepgpu.signature.definition import SIGNED_MEAN
+from gepgpu.signature.definition import SIGNED_MEAN, Signature
 from gepgpu.signature.load import SignatureLike
 from gepgpu.survival.candidates import candidates_of
-from gepgpu.survival.concordance import concordance
-from gepgpu.survival.curves import kaplan_meier
+from gepgpu.survival.concordance import concordance, in_words
+from gepgpu.survival.curves import outcome_curves
 from gepgpu.survival.fits import chi2_p, estimates, fit_rows, hazard_ratio, permutation_p
 from gepgpu.survival.logrank import MIN_FRACTION
-from gepgpu.survival.outcome import OutcomeOptions, patients_of
+from gepgpu.survival.outcome import OutcomeOptions
 from gepgpu.survival.outer_loop import WIDENING, OuterLoop, outer_loop
+from gepgpu.survival.patients import Patients, patients_of
 from gepgpu.survival.roster import load_in_terms_of, pool_rows
 from gepgpu.survival.scan import MAX_FITS
-from gepgpu.survival.scoring import read_annotation
+from gepgpu.survival.scoring import built_on, read_annotation
 from gepgpu.survival.selection import MOST_REPEATS, Candidates, Model, Plan, build, frozen, mean_c
 from gepgpu.survival.significance import selection_statistics
 
@@ -45,6 +48,7 @@ def discover(
     *,
     pool: SignatureLike | None = None,
     genes: pd.DataFrame | File | None = None,
+    chosen_here: bool = False,
     max_size: int = 100,
     size: int | None = None,
     folds: int = 10,
@@ -57,6 +61,9 @@ def discover(
     time: str = "time",
     event: str = "event",
     event_value: object = None,
+    competing_value: object = None,
+    adjust: str | Sequence[str] = (),
+    strata: str | Sequence[str] = (),
     ties: str = "efron",
     transform: str | None = None,
     seed: int = 0,
@@ -72,6 +79,7 @@ def discover(
     Args:
         pool: the features to choose from, as for ``challenge``. By default, all.
         genes: a table of ids and gene symbols, to find the pool, and to save with the signature.
+        chosen_here: the pool was chosen by these patients' outcomes, so every figure is optimistic.
         max_size: the sizes from 1 to this are cross-validated.
         size: take this many instead.
         folds, repeats: of that cross-validation. The outer loop has as many folds.
@@ -94,12 +102,15 @@ def discover(
         plan = Plan(max_size, size, folds, repeats, formula, method, min_fraction, seed)
         check_count("--outer-repeats", outer_repeats, 1, MOST_REPEATS)
         check_count("--permutations", permutations, 0, MAX_PERMUTATIONS)
-        options = OutcomeOptions(time, event, event_value, ties, transform)
+        options = OutcomeOptions(
+            time, event, event_value, ties, transform, competing_value, adjust, strata
+        )
         patients = patients_of(cohort, options, run, run.account)
         matrix, outcome = patients.matrix, patients.outcome
         symbols = read_annotation(genes, matrix.features, run)
         listed = None if pool is None else load_in_terms_of(pool, "pool", matrix, symbols, run)
         rows = pool_rows(listed, matrix, run)
+        _check_pool(listed, rows, patients, run, chosen_here=chosen_here)
         scans = folds * (permutations + repeats * folds * outer_repeats)
         refuse_if_too_large(
             len(rows) * scans, MAX_FITS, "fits", "Lower --permutations or --repeats."
@@ -119,7 +130,7 @@ def discover(
         ratio = hazard_ratio(
             run.engine,
             np.where(grouped, outer.group == "high", np.nan),
-            outcome.risk_sets,
+            outcome.model,
             WIDENING,
         )
         high = model.score > (math.inf if model.cutoff is None else model.cutoff)
@@ -129,7 +140,9 @@ def discover(
             "c_index": outer.c,
             "c_index_low": outer.low,
             "c_index_high": outer.high,
-            "c_index_apparent": concordance(model.score, outcome.risk_sets).c,
+            "c_index_apparent": concordance(
+                data.beyond_covariates(model.score), outcome.risk_sets
+            ).c,
             **(
                 {"c_index_paper": mean_c(model.cv)[len(model.rows) - 1]}
                 if method == "paper"
@@ -140,11 +153,12 @@ def discover(
             "hr": ratio.hr,
             "hr_low": ratio.low,
             "hr_high": ratio.high,
-            "hr_apparent": hazard_ratio(run.engine, high, outcome.risk_sets).hr,
+            "hr_apparent": hazard_ratio(run.engine, high, outcome.model).hr,
             "n_high": high.sum(),
             "n_high_out_of_fold": (outer.group == "high").sum(),
             "outer_sizes": outer.sizes,
             "signature": dict(zip(signature.features, model.coefficients, strict=True)),
+            "optimistic": chosen_here,
             "pool_size": len(data.names),
             **outcome.counts(),
         }
@@ -153,9 +167,25 @@ def discover(
             "cv": _sizes(model, plan),
             "features": _features(model, outer, data, run),
         }
-        curves = partial(kaplan_meier, outcome, outer.group)
+        curves = partial(outcome_curves, outcome, outer.group)
         page = partial(discover_page, curves=curves, permuted=permuted)
         return run.finish(_finding(headline), headline, tables, page, signature=signature)
+
+
+def _check_pool(
+    pool: Signature | None, rows: Counts, patients: Patients, run: Run, *, chosen_here: bool
+) -> None:
+    """No fold can hold a patient out of a choice that was made before the run."""
+    if chosen_here:
+        run.note("The pool was chosen in these patients, so every figure here is optimistic.")
+    elif pool is not None and pool.patients:
+        values = fetch(run.engine, patients.matrix.view, rows)
+        if count := built_on(pool, patients.matrix.samples, values, patients.outcome).sum():
+            raise InputError(
+                f"--pool was itself built on {count:,} of these patients, so none of them is "
+                "unseen, and noise would look validated. Use other patients; or leave out --pool "
+                "and give --size; or give --chosen-here to go on with optimistic figures."
+            )
 
 
 def _scores(model: Model, outer: OuterLoop, samples: pd.Index) -> pd.DataFrame:
@@ -188,7 +218,7 @@ def _features(model: Model, outer: OuterLoop, data: Candidates, run: Run) -> pd.
     others = np.setdiff1d(np.flatnonzero(model.chosen + outer.chosen), model.rows)
     rows = np.append(model.rows, others[np.lexsort((-outer.chosen[others], -model.chosen[others]))])
     view, places = data.view.take(rows)
-    fits = fit_rows(run.engine, Feed(view), data.outcome.risk_sets)[:, places]
+    fits = fit_rows(run.engine, Feed(view), data.outcome.model)[:, places]
     columns = {
         "in_signature": np.arange(len(rows)) < len(model.rows),
         "weight": np.pad(model.coefficients, (0, len(others))),
@@ -202,13 +232,14 @@ def _features(model: Model, outer: OuterLoop, data: Candidates, run: Run) -> pd.
 
 def _finding(headline: Mapping[str, Any]) -> str:
     size, p = headline["size"], headline["p_selection"]
+    kind = "adjusted " * ("adjusted" in headline) + "c-index"
+    kind = f"optimistic {kind}" if headline["optimistic"] else f"{kind} in unseen patients"
+    c_index = in_words(*(headline[key] for key in ("c_index", "c_index_low", "c_index_high")))
     text = (
-        f"A signature of {size} feature{'s' * (size > 1)} has a c-index of "
-        f"{headline['c_index']:.2f} in unseen patients (95% interval {headline['c_index_low']:.2f} "
-        f"to {headline['c_index_high']:.2f}); the apparent one is "
-        f"{headline['c_index_apparent']:.2f}."
+        f"The signature has {size} feature{'s' * (size > 1)}. The {kind} is {c_index}; "
+        f"the apparent one is {headline['c_index_apparent']:.2f}."
     )
-    if math.isnan(p):
+    if math.isnan(p) or headline["optimistic"]:
         return text
     verdict = "beats chance" if p < LEVEL else "cannot be told from chance"
     return f"{text} The selection {verdict} (p = {p:.2g})."

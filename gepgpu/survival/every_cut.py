@@ -18,7 +18,7 @@ from gepgpu.engine.task import Arrays, Cost, concatenated
 from gepgpu.matrix.view import View
 from gepgpu.survival.fits import permutation_p
 from gepgpu.survival.logrank import VISITS, Markers, permuted_maxima, searched, timeline
-from gepgpu.survival.outcome import Patients
+from gepgpu.survival.patients import Patients
 
 OWN_PERMUTATIONS = 20_000  # at most, for a feature that cannot share the null
 ENOUGH = 50  # permuted searches that do as well, after which its p is precise enough
@@ -87,7 +87,7 @@ class _OwnNull:
 def cut_every_feature(
     engine: Engine, patients: Patients, min_fraction: float, shuffles: Permutations
 ) -> Cuts:
-    view, risk_sets = patients.matrix.view, patients.risk_sets
+    view, risk_sets = patients.matrix.view, patients.outcome.risk_sets
     (rows, samples), search = view.shape, _Search(view, timeline(risk_sets), min_fraction)
     cost = Cost(48 * samples, VISITS * samples, on_host=True)
     n, distinct, cutoff, n_high, chi2 = engine.fold(search, range(rows), cost, "Cutting features")

@@ -8,16 +8,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cpu_fallback import contract as c
-from cpu_fallback.contract import Counts, Floats, RiskSets
+from cpu_fallback.contract import Counts, Designs, Floats, RiskSets
 from gepgpu.engine.engine import Engine
 from gepgpu.engine.permutations import CHUNK, Permutations
 from gepgpu.engine.shelves import Access, Feed
 from gepgpu.engine.site import Site
 from gepgpu.engine.task import LANES, MIN_SPAN, Cost, concatenated
-from gepgpu.survival.outcome import Patients
+from gepgpu.survival.patients import Patients, residual_view
 
 TESTS = {"lr": c.LR, "wald": c.WALD, "score": c.SCORE}
 Z_95 = 1.959963984540054
+
+
+def effort(model: object) -> float:
+    """What a fit costs, in fits of one covariate."""
+    return 3 + (model.starts.shape[1] + 2) ** 2 / 4 if isinstance(model, Designs) else 1
 
 
 @dataclass(frozen=True)
@@ -25,7 +30,7 @@ class FitRows:
     """Fit a block of rows: the fits, and the largest chi-square under each permutation."""
 
     feed: Feed[Any]
-    risk_sets: RiskSets
+    risk_sets: RiskSets | Designs
     permutations: Permutations
     field: int
 
@@ -43,13 +48,13 @@ class FitRows:
 
     def run(self, engine: Engine, label: str) -> tuple[Floats, Floats]:
         rows, samples = self.feed.source.shape
-        work = samples * (1 + self.permutations.count)
+        work = samples * (1 + self.permutations.count) * effort(self.risk_sets)
         return engine.fold(self, range(rows), Cost(24 * samples + 8 * c.N_FIELDS, work), label)
 
 
-def fit_rows(engine: Engine, feed: Feed[Any], risk_sets: RiskSets) -> Floats:
+def fit_rows(engine: Engine, feed: Feed[Any], risk_sets: RiskSets | Designs) -> Floats:
     """(N_FIELDS, rows)."""
-    none = Permutations(0, len(risk_sets.order), 0)
+    none = Permutations(0, feed.source.shape[1], 0)
     return FitRows(feed, risk_sets, none, c.LR).run(engine, "Fitting features")[0]
 
 
@@ -57,12 +62,16 @@ def fit_permuted(
     engine: Engine, patients: Patients, permutations: Permutations, test: str
 ) -> tuple[Floats, Floats]:
     """Every feature's fit, and the test's largest chi-square under each permutation."""
-    rounds, maxima = permutations.rounds(MIN_SPAN * permutations.samples), []
-    feed = Feed(patients.matrix.view, Access.AGAIN if rounds[1:] else Access.ONCE)
+    view, model = patients.matrix.view, patients.model
+    rounds, maxima = permutations.rounds(MIN_SPAN * permutations.samples * effort(model)), []
+    shuffled = residual_view(view, patients.outcome) if permutations.count else view
+    feed = Feed(shuffled, Access.AGAIN if rounds[1:] else Access.ONCE)
     for part in rounds:
-        task = FitRows(feed, patients.risk_sets, part, TESTS[test])
+        task = FitRows(feed, model, part, TESTS[test])
         fits, largest = task.run(engine, part.label("Fitting features", permutations))
         maxima.append(largest)
+    if shuffled.projection is not None:  # the residuals cannot tell constant from collinear
+        fits = fit_rows(engine, Feed(view), model)
     return fits, np.concatenate(maxima)
 
 
@@ -71,7 +80,7 @@ class _FitOne:
     """Gives one covariate's fit or, where there are permutations, its chi-square under each."""
 
     values: Floats
-    risk_sets: RiskSets
+    risk_sets: RiskSets | Designs
     permutations: Permutations | None = None
 
     def __call__(self, site: Site, block: range) -> tuple[Floats]:
@@ -96,7 +105,9 @@ class Ratio(NamedTuple):
     p: float
 
 
-def hazard_ratio(engine: Engine, values: Any, risk_sets: RiskSets, widening: float = 1) -> Ratio:
+def hazard_ratio(
+    engine: Engine, values: Any, risk_sets: RiskSets | Designs, widening: float = 1
+) -> Ratio:
     """For a unit of one covariate. ``widening`` multiplies the standard error."""
     task, n = _FitOne(np.asarray(values, np.float64), risk_sets), len(values)
     (fits,) = engine.fold(task, range(1), Cost(24 * n, n), "Fitting a hazard ratio")
@@ -107,7 +118,7 @@ def hazard_ratio(engine: Engine, values: Any, risk_sets: RiskSets, widening: flo
 
 
 def permuted_chi2(
-    engine: Engine, values: Floats, risk_sets: RiskSets, shuffles: Permutations
+    engine: Engine, values: Floats, risk_sets: RiskSets | Designs, shuffles: Permutations
 ) -> Floats:
     """The likelihood-ratio chi-square of one covariate, or 0, under each permutation."""
     task, cost = (
@@ -142,16 +153,14 @@ def ranking(chi2: Floats) -> Counts:
 
 def estimates(fits: Floats) -> dict[str, Any]:
     """The columns n to hr_high. Hazard ratios are per unit, with 95% Wald intervals."""
-    coef, se = fits[c.COEF], fits[c.SE]
+    counts = {"n": fits[c.N].astype(np.int64), "events": fits[c.EVENTS].astype(np.int64)}
+    return counts | ratio_columns(fits[c.COEF], fits[c.SE])
+
+
+def ratio_columns(coef: Floats, se: Floats) -> dict[str, Any]:
     with np.errstate(over="ignore"):
         ratios = np.exp([coef, coef - Z_95 * se, coef + Z_95 * se])
-    return {
-        "n": fits[c.N].astype(np.int64),
-        "events": fits[c.EVENTS].astype(np.int64),
-        "coef": coef,
-        "se": se,
-        **dict(zip(("hr", "hr_low", "hr_high"), ratios, strict=True)),
-    }
+    return {"coef": coef, "se": se, **dict(zip(("hr", "hr_low", "hr_high"), ratios, strict=True))}
 
 
 def statuses(fits: Floats) -> Any:

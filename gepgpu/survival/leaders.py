@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cpu_fallback.contract import TIE, Floats, Indices, Leading, Subsets
+from cpu_fallback.contract import TIE, Designs, Floats, Indices, Leading, Subsets
 from gepgpu.engine.shelves import Feed
 from gepgpu.engine.site import Site
 from gepgpu.engine.task import Cost
 from gepgpu.matrix.view import View
-from gepgpu.signature.definition import MEAN_DIFFERENCE
+from gepgpu.signature.definition import DECIMALS, MEAN_DIFFERENCE
+from gepgpu.survival.fits import effort
+from gepgpu.survival.multivariable import fit_cox
 from gepgpu.survival.outcome import Outcome
 
 Leaders = tuple[Indices, Floats]  # (conditions, keep): rows, best first, and signed statistics
@@ -47,7 +49,7 @@ class RankByCox:
     """By the likelihood ratio in each subset of the patients."""
 
     feed: Feed[View]
-    subsets: Subsets
+    subsets: Subsets | Designs
     keep: int
 
     def __call__(self, site: Site, block: range) -> Leaders:
@@ -60,18 +62,32 @@ class RankByCox:
     @property
     def cost(self) -> Cost:
         count, samples = self.subsets.orders.shape
-        return Cost(24 * (samples + count), count * samples)
+        fit = effort(self.subsets)
+        return Cost(24 * samples + (24 if fit == 1 else 88) * count, count * samples * fit)
 
 
-def subsets_of(outcome: Outcome, masks: Sequence[NDArray[np.bool_]]) -> Subsets:
-    parts = [outcome.take(mask).risk_sets for mask in masks]
-    sizes = np.array([(len(part.order), len(part.bounds)) for part in parts], np.int32)
-    orders = np.zeros((len(parts), len(outcome.time)), np.int32)
-    bounds = np.zeros((len(parts), max(sizes[:, 1].max(), 1), 2), np.int32)
-    for s, (mask, part) in enumerate(zip(masks, parts, strict=True)):
-        orders[s, : sizes[s, 0]] = np.flatnonzero(mask)[part.order]
-        bounds[s, : sizes[s, 1]] = part.bounds
-    return Subsets(orders, bounds, sizes, parts[0].efron)
+def subsets_of(outcome: Outcome, masks: Sequence[NDArray[np.bool_]]) -> Subsets | Designs:
+    def stacked(parts: Sequence[Any], length: int) -> Any:
+        out = np.zeros((len(parts), length, *parts[0].shape[1:]), parts[0].dtype)
+        for row, part in zip(out, parts, strict=True):
+            row[: len(part)] = part
+        return out
+
+    parts, n = [outcome.take(mask) for mask in masks], len(outcome.time)
+    layouts = [part.stratified if outcome.adjusted else part.risk_sets for part in parts]
+    sizes = np.array([(len(x.order), len(x.bounds)) for x in layouts], np.int32)
+    columns = [
+        np.flatnonzero(mask).astype(np.int32)[x.order]
+        for mask, x in zip(masks, layouts, strict=True)
+    ]
+    orders, bounds = (
+        stacked(columns, n),
+        stacked([x.bounds for x in layouts], max(sizes[:, 1].max(), 1)),
+    )
+    if not outcome.adjusted:
+        return Subsets(orders, bounds, sizes, layouts[0].efron)
+    starts = np.array([fit_cox(part.terms, part.stratified).coef for part in parts])
+    return Designs(orders, outcome.terms[orders], bounds, sizes, starts, layouts[0].efron)
 
 
 def scores_by_size(values: Floats, statistics: Floats, formula: str) -> Floats:
@@ -81,9 +97,9 @@ def scores_by_size(values: Floats, statistics: Floats, formula: str) -> Floats:
     """
     signs = np.sign(statistics)[:, None]
     if formula != MEAN_DIFFERENCE:
-        return np.cumsum(signs * values, axis=0)
+        return np.cumsum(signs * values, axis=0).round(DECIMALS)
     up, down = (
         np.cumsum(side * values, axis=0) / np.maximum(np.cumsum(side, axis=0), 1)
         for side in (signs > 0, signs < 0)
     )
-    return np.asarray(up - down)
+    return np.asarray(up - down).round(DECIMALS)

@@ -1,15 +1,15 @@
 """What ``--marker`` names: a clinical column, a feature, a signature, or a table of scores."""
 
 import os
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from gepgpu.cohort import Account, Cohort, join
+from cpu_fallback.contract import Counts
+from gepgpu.cohort import MIN_SAMPLES, Account, Cohort, join
 from gepgpu.errors import InputError, examples
 from gepgpu.io.names import as_ids
-from gepgpu.io.source import located, suffixes
+from gepgpu.io.source import File, located, suffixes
 from gepgpu.io.table import Table, load_table
 from gepgpu.matrix.passes import fetch
 from gepgpu.matrix.scale import on_log_scale
@@ -17,11 +17,17 @@ from gepgpu.run import Run
 from gepgpu.signature.catalogue import NAMES, published
 from gepgpu.signature.load import SignatureLike, is_file, load_several
 from gepgpu.signature.members import labels
+from gepgpu.survival.outcome import Outcome
 from gepgpu.survival.scoring import ScoreOptions, apply_signatures
 
 
 def find_marker(
-    marker: SignatureLike | pd.Series, cohort: Cohort, transform: str | None, run: Run
+    marker: SignatureLike | pd.Series,
+    cohort: Cohort,
+    transform: str | None,
+    run: Run,
+    flag: str = "--marker",
+    outcome: Outcome | None = None,
 ) -> tuple[str, pd.Series, bool]:
     """Its name, its value for each sample, and whether they helped to choose it."""
     if isinstance(marker, pd.Series) and as_ids(marker.index).isin(cohort.samples).any():
@@ -29,19 +35,26 @@ def find_marker(
         return name, _joined(load_table(marker.to_frame(name), "marker"), 1, cohort, run), False
     if isinstance(marker, str) and (values := _column_or_feature(marker, cohort, transform, run)):
         return *values, False
-    if isinstance(marker, str | os.PathLike) and is_file(marker) and (table := _scores(marker)):
-        column, chosen_here = table.require("score", "--marker"), table.find("fold") is not None
+    if (
+        isinstance(marker, str | os.PathLike)
+        and is_file(marker)
+        and (table := scores_table(marker))
+    ):
+        column, chosen_here = table.require("score", "--marker"), is_apparent(table)
         return "the score", _joined(table, column, cohort, run), chosen_here
     if isinstance(marker, str) and not ("," in marker or published(marker) or is_file(marker)):
         assert cohort.clinical is not None
         columns = examples(cohort.clinical.frame.columns, 8)
         raise InputError(
-            f"--marker {marker!r} is not a clinical column ({columns}), "
+            f"{flag} {marker!r} is not a clinical column ({columns}), "
             f"a feature ({examples(cohort.features, 3) or 'there is no --expression'}), a file, "
             f"or one of {', '.join(NAMES)}."
         )
     (scored,) = apply_signatures(
-        load_several(marker)[:1], cohort, ScoreOptions(transform, groups=False), run
+        load_several(marker)[:1],
+        cohort,
+        ScoreOptions(transform, groups=False, outcome=outcome),
+        run,
     )
     return scored.name, pd.Series(scored.score, scored.samples), bool(scored.trained.any())
 
@@ -74,23 +87,35 @@ def _column_or_feature(
     return features[rows[0]], pd.Series(fetch(run.engine, matrix.view, rows)[0], cohort.samples)
 
 
-def _scores(path: str | os.PathLike[str]) -> Table | None:
-    """The file, if it has columns of samples and scores, and so is no list of features."""
-    if {".json", ".gmt"} & set(suffixes(located(path))):
+def scores_table(given: File) -> Table | None:
+    """The file, if it has a column of scores or of risk groups, and so is no list of features."""
+    if {".json", ".gmt"} & set(suffixes(located(given))):
         return None
     try:
-        table = load_table(path, "scores")
+        table = load_table(given, "scores")
     except InputError:
         return None  # the reader of signatures will say what is wrong
-    return table if table.find("score") is not None else None
+    return table if table.find("score", "risk_group") is not None else None
+
+
+def is_apparent(scores: Table) -> bool:
+    """Whether discover, tree or score wrote it for the patients that the model was built on."""
+    return scores.find("fold", "trained") is not None
+
+
+def rows_of(table: Table, cohort: Cohort) -> Counts:
+    """Each of the cohort's samples' row in a table, or -1."""
+    assert cohort.clinical is not None
+    if table is cohort.clinical:
+        return np.arange(len(cohort.samples))
+    ids = table.ids(table.id_column(cohort.samples))
+    least = min(MIN_SAMPLES, len(cohort.samples))
+    join(cohort.samples, cohort.clinical.source, ids, table.source, Account(), least)
+    return np.asarray(ids.get_indexer(cohort.samples))
 
 
 def _joined(table: Table, column: int, cohort: Cohort, run: Run) -> pd.Series:
-    run.inputs["marker"] = table.source
-    assert cohort.clinical is not None
-    others = replace(
-        table, frame=table.frame.iloc[:, [i for i in range(table.frame.shape[1]) if i != column]]
+    run.add_input("marker", table.source)
+    return pd.Series(
+        np.append(table.numbers(column), np.nan)[rows_of(table, cohort)], cohort.samples
     )
-    ids = others.ids(others.id_column(cohort.samples))
-    join(cohort.samples, cohort.clinical.source, ids, table.source, Account())
-    return pd.Series(table.numbers(column), ids).reindex(cohort.samples)

@@ -2,24 +2,25 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from cpu_fallback.contract import Floats, RiskSets
+from cpu_fallback.contract import Counts, Designs, Floats, Indices, RiskSets
 from gepgpu.cohort import MIN_SAMPLES, Account, Cohort
 from gepgpu.errors import InputError, check_choice
 from gepgpu.io.table import Table
-from gepgpu.matrix.matrix import Matrix
-from gepgpu.matrix.scale import on_log_scale
-from gepgpu.run import Run
+from gepgpu.survival.multivariable import Strata, fit_cox
 
 TIES = ("efron", "breslow")
 TIME_TOLERANCE = float(np.sqrt(np.finfo(float).eps))  # 1.5e-8, as in R
 EVENT = {"1", "true", "t", "yes", "y", "dead", "deceased", "died", "death", "event"}
+COMPETING = 2.0
 CENSORED = {"0", "false", "f", "no", "n", "alive", "living", "censored"}
 
 
@@ -30,49 +31,82 @@ class OutcomeOptions:
     event_value: object
     ties: str
     transform: str | None
+    competing_value: object = None
+    adjust: str | Sequence[str] = ()
+    strata: str | Sequence[str] = ()
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """The time and status of the samples that have both."""
+    """The time and status of the samples that have both.
+
+    Attributes:
+        competing: who had the competing event, if one is declared. Every hazard is then
+            cause-specific: those patients count as censored.
+        covariates: (patients, terms), standardised.
+        strata: each patient's number.
+        adjusted: those two in words, or empty if there are neither.
+        other_codes: the statuses that count as censored.
+    """
 
     samples: pd.Index
     time: Floats
     event: NDArray[np.bool_]
     ties: str
+    competing: NDArray[np.bool_] | None = None
+    covariates: Floats | None = None
+    strata: Counts | None = None
+    adjusted: str = ""
+    other_codes: tuple[str, ...] = ()
 
     @cached_property
     def risk_sets(self) -> RiskSets:
+        """Of all the patients together, whatever their strata."""
         return risk_sets(self.time, self.event, self.ties)
 
-    def take(self, mask: NDArray[np.bool_]) -> "Outcome":
-        return Outcome(self.samples[mask], self.time[mask], self.event[mask], self.ties)
+    @cached_property
+    def stratified(self) -> Strata:
+        codes = np.zeros(len(self.time), np.int64) if self.strata is None else self.strata
+        order, bounds = _layout(self.time, self.event, codes)
+        starts = np.searchsorted(codes[order], codes[order[bounds[:, 0]]]).astype(np.int32)
+        return Strata(order, np.column_stack([starts, bounds]), self.ties == "efron")
 
-    def counts(self) -> dict[str, int]:
+    @property
+    def terms(self) -> Floats:
+        return np.empty((len(self.time), 0)) if self.covariates is None else self.covariates
+
+    @cached_property
+    def model(self) -> RiskSets | Designs:
+        """What a kernel fits a row against."""
+        if not self.adjusted:
+            return self.risk_sets
+        order, bounds, terms = self.stratified.order, self.stratified.bounds, self.terms
+        sizes, start = (
+            np.array([len(order), len(bounds)], np.int32),
+            fit_cox(terms, self.stratified).coef,
+        )
+        parts = [np.ascontiguousarray(x[None]) for x in (order, terms[order], bounds, sizes, start)]
+        return Designs._make([*parts, self.stratified.efron])
+
+    def take(self, which: NDArray[Any]) -> "Outcome":
+        """By a mask, or by numbers."""
+        arrays = ("samples", "time", "event", "competing", "covariates", "strata")
+        return replace(self, **{k: v[which] for k in arrays if (v := getattr(self, k)) is not None})
+
+    def anonymous(self) -> "Outcome":
+        """For a task, which needs no ids, and whose fingerprint must not depend on a cache."""
+        return replace(self, samples=np.arange(len(self.time)))
+
+    def counts(self) -> dict[str, Any]:
         events, total = int(self.event.sum()), len(self.event)
-        return {"samples_used": total, "n_events": events, "n_censored": total - events}
-
-
-@dataclass(frozen=True)
-class Patients:
-    """An outcome, with those samples' expression on the log scale."""
-
-    matrix: Matrix
-    outcome: Outcome
-
-    @property
-    def time(self) -> Floats:
-        return self.outcome.time
-
-    @property
-    def risk_sets(self) -> RiskSets:
-        return self.outcome.risk_sets
-
-
-def patients_of(cohort: Cohort, options: OutcomeOptions, run: Run, account: Account) -> Patients:
-    outcome = outcome_of(cohort, options, account)
-    matrix = run.ready(cohort.expression.select(outcome.samples))
-    return Patients(on_log_scale(matrix, options.transform, run.engine), outcome)
+        competing = 0 if self.competing is None else int(self.competing.sum())
+        return {
+            "samples_used": total,
+            "n_events": events,
+            "n_censored": total - events - competing,
+            **({} if self.competing is None else {"n_competing": competing}),
+            **({"adjusted": self.adjusted} if self.adjusted else {}),
+        }
 
 
 def outcome_of(cohort: Cohort, options: OutcomeOptions, account: Account) -> Outcome:
@@ -84,7 +118,7 @@ def outcome_of(cohort: Cohort, options: OutcomeOptions, account: Account) -> Out
     event_column = table.require(options.event, "--event")
     time = table.numbers(time_column)
     table.refuse(time < 0, time_column, "is a negative time. Correct it, or write NA.")
-    event = _events(table, event_column, options.event_value)
+    event, others = _events(table, event_column, options.event_value, options.competing_value)
     known = ~np.isnan(time + event)
     account.drop("no time or no event status", cohort.samples[~known])
     time, happened = time[known], event[known] == 1
@@ -94,25 +128,39 @@ def outcome_of(cohort: Cohort, options: OutcomeOptions, account: Account) -> Out
             f"time and a status. A Cox model needs an event and {MIN_SAMPLES} samples: check "
             "--time, --event and --event-value."
         )
-    return Outcome(cohort.samples[known], time, happened, options.ties)
+    competing = None if options.competing_value is None else event[known] == COMPETING
+    return Outcome(
+        cohort.samples[known], time, happened, options.ties, competing, other_codes=others
+    )
 
 
-def risk_sets(time: Floats, event: NDArray[np.bool_], ties: str = "efron") -> RiskSets:
+def time_ranks(time: Floats) -> Counts:
     """Times are tied where they differ by the tolerance, absolutely or relative to their mean."""
     distinct, which = np.unique(time, return_inverse=True)
     apart = np.diff(distinct) > TIME_TOLERANCE * max(1.0, distinct.sum() / max(len(distinct), 1))
-    rank = np.concatenate([[0], np.cumsum(apart)])[which]
-    order = np.lexsort((event, -rank))
+    return np.concatenate([[0], np.cumsum(apart)])[which]
+
+
+def risk_sets(time: Floats, event: NDArray[np.bool_], ties: str = "efron") -> RiskSets:
+    return RiskSets(*_layout(time, event, np.zeros(len(time), np.int64)), efron=ties == "efron")
+
+
+def _layout(time: Floats, event: NDArray[np.bool_], strata: Counts) -> tuple[Indices, Indices]:
+    key = strata * (len(time) + 1) - time_ranks(time)
+    order = np.lexsort((event, key))
     positions = np.flatnonzero(event[order])
-    _, first, tied = np.unique(-rank[order][positions], return_index=True, return_counts=True)
+    _, first, tied = np.unique(key[order][positions], return_index=True, return_counts=True)
     bounds = np.stack([positions[first], positions[first] + tied], axis=1)
-    return RiskSets(order.astype(np.int32), bounds.astype(np.int32), efron=ties == "efron")
+    return order.astype(np.int32), bounds.astype(np.int32)
 
 
-def _events(table: Table, column: int, event_value: object) -> Floats:
-    """1 for an event, 0 for censored, NaN for missing."""
+def _events(
+    table: Table, column: int, event_value: object, competing_value: object
+) -> tuple[Floats, tuple[str, ...]]:
+    """1 for an event, COMPETING, 0 for censored or NaN for missing; and the censored's codes."""
     codes = list(map(_code, table.text(column)))
-    if event_value is not None and len(set(codes) - {""}) == 1:  # as in Relapse or None
+    named = sum(value is not None for value in (event_value, competing_value))
+    if event_value is not None and len(set(codes) - {""}) == named:  # as in Relapse or None
         codes = [
             c or ("none" if _code(t) == "none" else "")
             for c, t in zip(codes, table.ids(column), strict=True)
@@ -120,25 +168,36 @@ def _events(table: Table, column: int, event_value: object) -> Floats:
     counts = Counter(filter(None, codes))
     found = ", ".join(f"{code[:30]!r} ({n})" for code, n in sorted(counts.items())[:8]) or "nothing"
     where = f"{table.source}, column {table.frame.columns[column]!r}"
+
+    def matching(value: object, flag: str) -> set[str]:
+        chosen = {code for code in counts if _code(str(value)) in (code, *code.split(":"))}
+        if not chosen:
+            raise InputError(f"{flag} {value} is not in {where}, which holds {found}.")
+        return chosen
+
+    rivals = set() if competing_value is None else matching(competing_value, "--competing-value")
     if event_value is not None:
-        wanted = _code(str(event_value))
-        meaning = {code: float(wanted in (code, *code.split(":"))) for code in counts}
-        if not any(meaning.values()):
-            raise InputError(f"--event-value {event_value} is not in {where}, which holds {found}.")
+        events = matching(event_value, "--event-value")
+        if events & rivals:
+            raise InputError("--event-value and --competing-value must differ.")
     else:
         # In "1:DECEASED" or "0:DiseaseFree", the number decides unless the word is against it.
         votes = {
             code: {part in EVENT for part in code.split(":") if part in EVENT | CENSORED}
-            for code in counts
+            for code in counts.keys() - rivals
         }
-        numbered = {code.split(":")[0] for code in counts if code[0].isdigit()}
+        numbered = {code.split(":")[0] for code in votes if code[0].isdigit()}
         if any(len(vote) != 1 for vote in votes.values()) or numbered - {"0", "1"}:
             raise InputError(
                 f"{where} holds {found}. Say which one is the event with --event-value; "
-                "the others then count as censored."
+                "the others then count as censored, but for a --competing-value."
             )
-        meaning = {code: float(vote.pop()) for code, vote in votes.items()}
-    return np.array([meaning.get(code, np.nan) for code in codes])
+        events = {code for code, vote in votes.items() if True in vote}
+    meaning = (
+        dict.fromkeys(counts, 0.0) | dict.fromkeys(events, 1.0) | dict.fromkeys(rivals, COMPETING)
+    )
+    others = tuple(sorted(counts.keys() - events - rivals))
+    return np.array([meaning.get(code, np.nan) for code in codes]), others
 
 
 def _code(cell: str) -> str:

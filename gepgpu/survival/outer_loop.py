@@ -50,7 +50,12 @@ def outer_loop(engine: Engine, data: Candidates, plan: Plan, repeats: int) -> Ou
         model = build(engine, data, ~held_out, plan, 1 + draw, f"Outer fold {1 + draw} of {total}")
         unseen, seen = model.score[held_out], model.score[~held_out]
         parts.append(
-            (np.flatnonzero(held_out), concordance(unseen, outcome.take(held_out).risk_sets))
+            (
+                np.flatnonzero(held_out),
+                concordance(
+                    data.beyond_covariates(model.score)[held_out], outcome.take(held_out).risk_sets
+                ),
+            )
         )
         sizes.append(len(model.rows))
         chosen[model.rows] += 1

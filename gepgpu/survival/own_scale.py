@@ -7,9 +7,10 @@ from gepgpu.engine.engine import Engine
 from gepgpu.matrix.matrix import Matrix
 from gepgpu.matrix.passes import fetch
 from gepgpu.signature.definition import MAS5, Signature
-from gepgpu.signature.members import BY_GENE, NAMED, Match
+from gepgpu.signature.members import BY_GENE, NAMED, SUBSTITUTE, Match
 
-FAR = 2.0  # standard deviations; nineteen in twenty values on the same scale lie nearer
+FAR = 1.0  # standard deviations, between two cohorts' centres
+LOWEST_MAS5 = 5  # log2; the members of every published signature are typically far above it
 MAS5_TARGET, TRIM, TARGET_TOLERANCE = 500, 0.02, 1.25
 WHOLE_ARRAY = 22_000  # probe sets, as on the U133A
 SAMPLED_ROWS, SAMPLED_ARRAYS = 6000, 25
@@ -36,11 +37,19 @@ def why_no_groups(
             f"you name, each like --use {signature.features[0]}={signature.probe_sets[0][0]}, "
             "with --scale mas5."
         )
-    if any(match.how == BY_GENE for match in matches):
-        return f"{cutoff} holds for its own features, and some were found by their gene. {OWN}"
+    if any(match.how in (BY_GENE, SUBSTITUTE) for match in matches):
+        return f"{cutoff} holds for its own features, and others stand in for some. {OWN}"
+    transforms = signature.transform, matrix.view.transform
+    if "none" not in transforms and len(set(transforms)) > 1:
+        return f"{cutoff} holds after --transform {transforms[0]}, and not {transforms[1]}."
     if signature.scale == MAS5:
         if scale != MAS5:
             return f"{cutoff} holds only for log2 MAS5 signals. If these are, give --scale mas5."
+        if (typical := np.nanmedian(values)) < LOWEST_MAS5:
+            return (
+                f"its members are typically {typical:.2g}, which is too low for log2 MAS5 signals. "
+                "Check that they were not logged twice."
+            )
         shifts = not signature.standardised and abs(signature.coefficients().sum()) > 1e-9
         target = _mas5_target(matrix, engine) if shifts else MAS5_TARGET
         if not 1 / TARGET_TOLERANCE < target / MAS5_TARGET < TARGET_TOLERANCE:
@@ -49,13 +58,17 @@ def why_no_groups(
                 f"of about {target:.0f}. Scale them again, if they are MAS5 signals."
             )
     if signature.means and signature.sds:
-        means, sds = np.array(signature.means)[:, None], np.array(signature.sds)[:, None]
-        distance = float(np.nanmedian(np.abs(values - means) / np.maximum(sds, 1e-300)))
-        # One value can be far out by nature, but not the median of many.
-        if distance > FAR * (1 + 2 / np.sqrt(values.size)):
+        shifts_of = np.nanmedian(values, axis=1) - signature.means
+        of_members = np.median(np.abs(shifts_of) / np.maximum(signature.sds, 1e-300))
+        filled = np.where(np.isnan(values), np.array(signature.means)[:, None], values)
+        coefficients = signature.coefficients()
+        shift = np.mean(coefficients @ filled) - coefficients @ signature.means
+        distance = max(of_members, abs(shift) / (signature.score_sd or np.inf))
+        # A few patients can be far out by nature, but not a cohort.
+        if distance > FAR + 3 / np.sqrt(values.shape[1]):
             return (
-                f"its members lie typically {distance:.2g} standard deviations from where they lay "
-                f"when {cutoff} was found, so this is another scale. {OWN}"
+                f"these values lie {distance:.2g} standard deviations from those that {cutoff} was "
+                f"found on, so they seem to be on another scale. {OWN}"
             )
     return None
 

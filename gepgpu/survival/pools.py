@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cpu_fallback.contract import Adjustment, Counts, Floats, Indices, Pool, RiskSets
+from cpu_fallback.contract import Adjustment, Counts, Designs, Floats, Indices, Pool, RiskSets
 from gepgpu.engine.identity import fingerprint
 from gepgpu.engine.shelves import Feed
 from gepgpu.engine.site import Site
@@ -28,7 +28,7 @@ class PoolSource:
     feed: Feed[Any]
     rows: Counts
     centres: Floats
-    risk_sets: RiskSets
+    risk_sets: RiskSets | Designs
     noise: float
 
 
@@ -44,7 +44,7 @@ class Pools:
 
     @property
     def samples(self) -> list[int]:
-        return [len(source.risk_sets.order) for source in self.sources]
+        return [source.feed.source.shape[1] for source in self.sources]
 
     def whole(self, site: Site) -> list[Pool] | None:
         """Every cohort's pool, if the site has room to keep them."""
@@ -66,9 +66,10 @@ class Pools:
     def _gather(self, site: Site, features: NDArray[Any]) -> list[Pool]:
         pools = []
         for source in self.sources:
-            order = source.risk_sets.order
+            model, order = source.risk_sets, np.arange(source.feed.source.shape[1], dtype=np.int32)
+            if isinstance(model, RiskSets):
+                model, order = model._replace(order=order), model.order
             adjustment = Adjustment(order, source.centres[features], self.scales[features])
             rows = site.rows(source.feed, source.rows[features], adjustment)
-            in_order = source.risk_sets._replace(order=np.arange(len(order), dtype=np.int32))
-            pools.append(Pool(rows, self.sides[features], in_order, source.noise))
+            pools.append(Pool(rows, self.sides[features], model, source.noise))
         return pools

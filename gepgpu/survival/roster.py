@@ -20,7 +20,7 @@ from gepgpu.signature.definition import MEAN_DIFFERENCE, WEIGHTED, Signature, sh
 from gepgpu.signature.load import SignatureLike, load_signature
 from gepgpu.signature.members import in_terms_of, labels
 from gepgpu.survival.fits import fit_rows
-from gepgpu.survival.outcome import Patients
+from gepgpu.survival.patients import Patients
 from gepgpu.survival.pools import Pools, PoolSource
 
 
@@ -68,7 +68,7 @@ class Roster:
         for feed, rows, patients in zip(self.feeds, self.rows, cohorts, strict=True):
             centres, reach = by_row(engine, feed.source, _spread, "Centring features")
             noise = float(c.FLAT * np.median(reach[rows] * np.abs(scales)) * lent)
-            sources.append(PoolSource(feed, rows, centres[rows], patients.risk_sets, noise))
+            sources.append(PoolSource(feed, rows, centres[rows], patients.model, noise))
         return Pools(sources, scales, sides)
 
 
@@ -88,7 +88,7 @@ def _fit_singly(
         view, at = patients.matrix.view.take(wanted)
         feeds.append(Feed(view, Access.OFTEN))
         places.append(at)
-        fits.append(fit_rows(engine, feeds[-1], patients.risk_sets)[:, at])
+        fits.append(fit_rows(engine, feeds[-1], patients.model)[:, at])
     return feeds, np.stack(places), np.stack(fits)
 
 
@@ -97,8 +97,8 @@ def load_in_terms_of(
 ) -> Signature:
     loaded, source = load_signature(given, f"--{role}")
     if source is not None:
-        run.inputs[role] = source
-    return in_terms_of(loaded, matrix.features, symbols, run.account.notes)
+        run.add_input(role, source)
+    return in_terms_of(loaded, matrix.features, symbols, run.account.notes, pool=role == "pool")
 
 
 def pool_rows(pool: Signature | None, matrix: Matrix, run: Run) -> Counts:
@@ -143,7 +143,15 @@ def pool_roster(
     feeds, places[:, present], singles = _fit_singly(rows[:, present], cohorts, run.engine)
     chi2[:, present] = singles[:, c.LR]
     usable = ~np.isnan(chi2).any(axis=0)
-    for why, left in ("absent from", ~present), ("constant or missing in", present & ~usable):
+    for why, left in (
+        ("absent from", ~present),
+        (
+            "constant, collinear or missing in"
+            if cohorts[0].outcome.adjusted
+            else "constant or missing in",
+            present & ~usable,
+        ),
+    ):
         if left.any():
             run.note(f"Left out of the pool, as {why} a cohort: {examples(names[left])}.")
     # In the matrix's order and once each, so that the order of the pool's file changes nothing.
@@ -203,5 +211,7 @@ def _refuse_absent(absent: list[str], patients: Patients) -> None:
         )
     raise InputError(
         f"{source} lacks {examples(absent, 20)} of the signature. Its features are spelt like "
-        f"{examples(features[:3])}. Correct the signature, remove those members, or give --genes."
+        f"{examples(features[:3])}. Correct the signature, or remove those members. "
+        "--genes maps them only in the "
+        "primary cohort, so give the others its ids."
     )

@@ -1,6 +1,6 @@
 """A Cox model for every feature."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,8 @@ from gepgpu.survival.fits import (
     ranking,
     statuses,
 )
-from gepgpu.survival.outcome import OutcomeOptions, patients_of
+from gepgpu.survival.outcome import OutcomeOptions
+from gepgpu.survival.patients import patients_of
 from gepgpu.survival.qvalue import estimate_pi0, q_values
 
 MAX_FITS = 10**12
@@ -37,6 +38,9 @@ def scan(
     time: str = "time",
     event: str = "event",
     event_value: object = None,
+    competing_value: object = None,
+    adjust: str | Sequence[str] = (),
+    strata: str | Sequence[str] = (),
     ties: str = "efron",
     test: str = "lr",
     permutations: int = 0,
@@ -49,12 +53,16 @@ def scan(
     scheduler: Any = None,
     out: File | None = None,
 ) -> Result:
-    """Fit a univariate Cox model to every feature, and rank the features by p.
+    """Fit a Cox model to every feature, and rank the features by p.
 
     Args:
         time: the clinical column of follow-up times.
         event: the clinical column that says who had the event.
         event_value: the value in it that means an event, where that is not plain.
+        competing_value: the value that means a competing event. Hazards are then cause-specific.
+        adjust: covariates, fitted beside each feature: clinical columns, thresholds such as
+            "albumin<3.5", a scores.tsv, a signature or a feature. Up to 16 terms.
+        strata: columns whose every combination gets a baseline hazard of its own.
         ties: "efron" or "breslow".
         test: "lr", "wald" or "score". It ranks the features, and feeds q and p_fwer.
         permutations: whole permuted scans, for family-wise p-values.
@@ -77,10 +85,14 @@ def scan(
         refuse_if_too_large(
             len(cohort.features) * permutations, MAX_FITS, "Cox fits", "Lower --permutations."
         )
-        options = OutcomeOptions(time, event, event_value, ties, transform)
+        options = OutcomeOptions(
+            time, event, event_value, ties, transform, competing_value, adjust, strata
+        )
         patients = patients_of(cohort, options, run, run.account)
 
-        shuffles = Permutations(permutations, len(patients.time), seed)
+        shuffles = Permutations(
+            permutations, len(patients.time), seed, strata=patients.outcome.strata
+        )
         fits, maxima = fit_permuted(run.engine, patients, shuffles, test)
         chi2 = fits[TESTS[test]]
         columns = estimates(fits)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from gepgpu.cohort import Cohort
-from gepgpu.errors import InputError, check_choice
+from gepgpu.errors import InputError, check_choice, member_pairs
 from gepgpu.io.source import File
 from gepgpu.report.score import score_page
 from gepgpu.result import Result
@@ -17,7 +17,8 @@ from gepgpu.run import Run
 from gepgpu.signature.catalogue import published
 from gepgpu.signature.definition import MAS5
 from gepgpu.signature.load import SignatureLike, load_several
-from gepgpu.survival.curves import round_times
+from gepgpu.survival.concordance import in_words
+from gepgpu.survival.curves import checked_times, round_times
 from gepgpu.survival.outcome import OutcomeOptions, outcome_of
 from gepgpu.survival.scoring import Scored, ScoreOptions, apply_signatures
 from gepgpu.survival.validation import agreement, curves_and_survival, validate
@@ -40,6 +41,7 @@ def score(
     time: str = "time",
     event: str = "event",
     event_value: object = None,
+    competing_value: object = None,
     ties: str = "efron",
     transform: str | None = None,
     seed: int = 0,
@@ -72,13 +74,21 @@ def score(
     """
     with Run("score", locals(), _outputs(cohort)) as run:
         given = load_several(signature)
-        times = _checked_times(at)
+        times = checked_times(at)
         _check_scale(scale, cutoff, transform, len(given))
         outcome = None
         if cohort.clinical is not None:
-            how = OutcomeOptions(time, event, event_value, ties, transform)
+            how = OutcomeOptions(time, event, event_value, ties, transform, competing_value)
             outcome = outcome_of(cohort, how, run.account)
-        options = ScoreOptions(transform, scale, cutoff, genes, _pairs(use), allow_missing)
+        options = ScoreOptions(
+            transform,
+            scale,
+            cutoff,
+            genes,
+            member_pairs(use, "RRM2=209773_s_at"),
+            allow_missing,
+            outcome=outcome,
+        )
         signatures = apply_signatures(given, cohort, options, run)
 
         tables = {
@@ -93,7 +103,9 @@ def score(
             tables["validation"] = pd.DataFrame(tested, index, VALIDATION).astype(
                 {"n_high": "Int64", "n_low": "Int64"}
             )
-            tables |= curves_and_survival(signatures, outcome, times or round_times(outcome))
+            tables |= curves_and_survival(
+                signatures, outcome, times or round_times(outcome), run.account.notes
+            )
             for row, found in zip(rows, tested, strict=True):
                 row |= {key: found.get(key) for key in VALIDATION if key not in ("n_high", "n_low")}
                 row["apparent"] = bool(found["n_trained"])
@@ -114,15 +126,8 @@ def _outputs(cohort: Cohort) -> list[str]:
     return [
         "scores.tsv",
         "members.tsv",
-        *["validation.tsv", "survival.tsv", "curves.tsv"] * validating,
+        *["validation.tsv", "curves.tsv"] * validating,
     ]
-
-
-def _checked_times(at: float | Sequence[float]) -> list[float]:
-    times = [at] if isinstance(at, Real) else list(at)  # type: ignore[arg-type]
-    if not all(isinstance(time, Real) and 0 <= float(time) < math.inf for time in times):
-        raise InputError(f"--at takes times of 0 or more, in the unit of --time, not {at!r}.")
-    return sorted(set(map(float, times)))
 
 
 def _check_scale(
@@ -140,23 +145,12 @@ def _check_scale(
         raise InputError("--cutoff is on one signature's scale. Score that one alone.")
 
 
-def _pairs(use: Mapping[str, str] | Sequence[str]) -> dict[str, str]:
-    if isinstance(use, Mapping):
-        return dict(use)
-    pairs = [
-        item.split("=")
-        for text in ([use] if isinstance(use, str) else use)
-        for item in text.split(",")
-    ]
-    if any(len(pair) != 2 for pair in pairs):
-        raise InputError(f"--use takes MEMBER=FEATURE, such as RRM2=209773_s_at, not {use!r}.")
-    return {member.strip(): feature.strip() for member, feature in pairs}
-
-
 def _scores(signatures: Sequence[Scored]) -> pd.DataFrame:
     columns = {"score": signatures[0].score, "risk_group": signatures[0].group}
     for scored in signatures if len(signatures) > 1 else []:
         columns |= {f"score_{scored.name}": scored.score, f"risk_group_{scored.name}": scored.group}
+    if (trained := np.any([scored.trained for scored in signatures], axis=0)).any():
+        columns["trained"] = trained
     return pd.DataFrame(columns, signatures[0].samples.rename("sample"))
 
 
@@ -183,11 +177,14 @@ def _finding(row: Mapping[str, Any]) -> str:
     text = f"{name} scored {count:,} patients"
     if row["cutoff"] is not None:
         text += f", and {row['n_high']:,} are at high risk"
-    if math.isfinite(row.get("c_index") or math.nan):
-        text += (
-            f"; its {'apparent ' * row['apparent']}c-index is {row['c_index']:.2f} "
-            f"(95% interval {row['c_low']:.2f} to {row['c_high']:.2f})"
+    if "c_index" in row:
+        c_index = in_words(row["c_index"], row["c_low"], row["c_high"])
+        text += f"; its {'apparent ' * row['apparent']}c-index is {c_index}"
+    if row.get("p_logrank") is not None and math.isfinite(row["p_logrank"]):
+        ratio = (
+            f"{row['hr']:.3g}"
+            if 0 < row["hr"] < math.inf
+            else "0 or infinite, as the groups do not overlap"
         )
-    if math.isfinite(row.get("hr") or math.nan):
-        text += f", and the hazard ratio {row['hr']:.3g} (log-rank p = {row['p_logrank']:.2g})"
+        text += f", and the hazard ratio {ratio} (log-rank p = {row['p_logrank']:.2g})"
     return text + "."

@@ -21,7 +21,8 @@ from gepgpu.matrix.view import standardised
 from gepgpu.run import Run
 from gepgpu.signature.definition import Signature, combine, shares
 from gepgpu.signature.members import ABSENT, BY_GENE, Match, find_members, labels
-from gepgpu.signature.stored import patient_hashes
+from gepgpu.signature.training import patient_hashes, with_known_outcomes
+from gepgpu.survival.outcome import Outcome
 from gepgpu.survival.own_scale import why_no_groups
 
 MIN_COHORT, SMALL_COHORT = 10, 50  # patients, for z-scores
@@ -36,6 +37,7 @@ class ScoreOptions:
     use: Mapping[str, str] = field(default_factory=dict)
     allow_missing: bool = False
     groups: bool = True
+    outcome: Outcome | None = None  # to recognise training patients by
 
 
 @dataclass(frozen=True)
@@ -73,9 +75,9 @@ def apply_signatures(
     run: Run,
 ) -> list[Scored]:
     signatures = [signature for signature, _ in loaded]
-    for number, (_, source) in enumerate(loaded, 1):
+    for _, source in loaded:
         if source is not None:
-            run.inputs["signature" if len(loaded) == 1 else f"signature {number}"] = source
+            run.add_input("signature", source)
     matrix, members = cohort.expression, [name for s in signatures for name in s.features]
     annotation = read_annotation(options.genes, [*matrix.features, *matrix.samples, *members], run)
     known = {name for s in signatures for names in s.symbols or () for name in names}
@@ -134,7 +136,7 @@ def _apply(
     values = _member_values(matches, matrix, run)
     absent = np.asarray(np.isnan(values).all(axis=1))
     _check_members(name, signature, matches, absent, matrix, options, run)
-    trained = np.isin(patient_hashes(matrix.samples, values), signature.patients)
+    trained = built_on(signature, matrix.samples, values, options.outcome)
     lacking = np.isnan(values).any(axis=0)
     withheld = None
     if options.cutoff is None:
@@ -166,6 +168,18 @@ def _apply(
     return Scored(name, matrix.samples, score, group, cutoff, withheld, trained, table)
 
 
+def built_on(
+    signature: Signature, samples: pd.Index, values: Floats, outcome: Outcome | None
+) -> NDArray[np.bool_]:
+    """Which samples it was built on: by their members' values, or by their ids and times."""
+    trained = np.isin(patient_hashes(samples, values), signature.patients)
+    if outcome is not None:
+        trained |= samples.isin(
+            outcome.samples[with_known_outcomes(signature.outcomes, outcome.samples, outcome.time)]
+        )
+    return trained
+
+
 def _member_values(matches: list[Match], matrix: Matrix, run: Run) -> Floats:
     """(members, samples), NaN for an absent one."""
     values = np.full((len(matches), len(matrix.samples)), np.nan)
@@ -192,17 +206,19 @@ def _check_members(
         for member, known, gone in zip(signature.features, symbols, absent, strict=True)
         if gone
     ]
-    if missing and (not options.allow_missing or 2 * len(missing) > len(matches)):
+    enough = _enough(signature, ~absent[:, None]).all()
+    if missing and not (options.allow_missing and enough):
         fix = (
             "--allow-missing to score without them"
-            if 2 * len(missing) <= len(matches)
-            else "data with at least half of them"
+            if enough
+            else "data with at least half of the members of each direction"
         )
+        first = "Give" if options.groups else "Make a scores.tsv with gepgpu score, and give that"
         raise InputError(
             f"{matrix.source} lacks {len(missing)} of the {len(matches)} members of {name}: "
             f"{examples(missing, 100)}. Its features are spelt like "
-            f"{examples(matrix.features[:3])}. Give --genes, a table of ids and gene symbols, or "
-            f"{fix}."
+            f"{examples(matrix.features[:3])}. {first} --genes, a table of ids and gene symbols, "
+            f"or {fix}."
         )
     if missing:
         run.note(
@@ -220,20 +236,35 @@ def _check_members(
 def _score(
     name: str, signature: Signature, values: Floats, options: ScoreOptions, run: Run
 ) -> Floats:
-    coefficients, fill = signature.coefficients(), signature.means
+    coefficients, fill, present = signature.coefficients(), signature.means, ~np.isnan(values)
     if signature.standardised:
-        if (count := values.shape[1]) < MIN_COHORT:
+        if (count := min(n for n in present.sum(axis=1) if n)) < MIN_COHORT:
             raise InputError(
                 f"{name} is made of z-scores across a cohort, so it cannot score {count} patient"
-                f"{'s' * (count > 1)}. Give at least {MIN_COHORT}, or use GEP70 or GEP5."
+                f"{'s' * int(count > 1)}. Give at least {MIN_COHORT}, or use GEP70 or GEP5."
             )
-        small = ", which is unsteady in so few" * (count < SMALL_COHORT)
-        run.note(f"{name} places each patient relative to the other {count - 1:,}{small}.")
+        small = ", which is unsteady in so few" * int(count < SMALL_COHORT)
+        run.note(f"{name} places each patient relative to the other {count - 1:,} here{small}.")
         values, fill = standardised(values), (0.0,) * len(values)
-    if options.allow_missing and fill is not None:
-        enough = 2 * np.isnan(values).sum(axis=0) <= len(values)
-        return combine(
-            coefficients, np.where(np.isnan(values) & enough, np.array(fill)[:, None], values)
-        )
-    present = ~np.isnan(values).all(axis=1)
-    return combine(shares(coefficients[present], signature.formula), values[present])
+    score = combine(coefficients, values)
+    for patient in np.flatnonzero(
+        np.isnan(score) & _enough(signature, present) & options.allow_missing
+    ):
+        has, own = present[:, patient], values[:, patient]
+        if fill is None:
+            (score[patient],) = combine(
+                shares(coefficients[has], signature.formula), own[has, None]
+            )
+        else:
+            (score[patient],) = combine(coefficients, np.where(has, own, fill)[:, None])
+    if np.isnan(score).all():
+        raise InputError(f"No patient has all the members of {name}. Give --allow-missing.")
+    return score
+
+
+def _enough(signature: Signature, present: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """For each column of (members, patients): half of each side, or the score is another thing."""
+    up = signature.coefficients() > 0
+    return np.asarray(
+        np.all([2 * present[side].sum(axis=0) >= side.sum() for side in (up, ~up)], axis=0)
+    )

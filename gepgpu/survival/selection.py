@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -17,11 +18,12 @@ from gepgpu.io.annotation import Symbols
 from gepgpu.matrix.passes import fetch
 from gepgpu.matrix.view import View
 from gepgpu.signature.definition import MEAN_DIFFERENCE, SIGNED_MEAN, Signature, combine, shares
-from gepgpu.signature.stored import patient_hashes
+from gepgpu.signature.training import list_hash, outcome_tags, patient_hashes
 from gepgpu.survival.concordance import c_indices
 from gepgpu.survival.leaders import Leaders, RankByCox, scores_by_size, subsets_of
 from gepgpu.survival.logrank import best_cut, check_min_fraction
 from gepgpu.survival.outcome import Outcome, risk_sets
+from gepgpu.survival.patients import residual_view
 from gepgpu.version import __version__
 
 METHODS = ("nested", "paper")
@@ -63,6 +65,16 @@ class Candidates:
     outcome: Outcome
     centres: Floats
     sds: Floats
+    ids: pd.Index  # of all the matrix's rows
+
+    @cached_property
+    def residuals(self) -> View:
+        """What the covariates and strata do not explain. Scores are judged on that alone."""
+        return residual_view(self.view, self.outcome)
+
+    def beyond_covariates(self, score: Floats) -> Floats:
+        project = self.residuals.projection
+        return score if project is None else np.asarray(project(score[None])[0])
 
     def keep(self, plan: Plan) -> int:
         """How many leaders a fold must bring back."""
@@ -158,7 +170,10 @@ def frozen(
         transform=transform,
         means=tuple(data.centres[model.rows].tolist()),
         sds=tuple(data.sds[model.rows].tolist()),
+        score_sd=float(model.score.std(ddof=1)),
         patients=tuple(sorted(patient_hashes(data.outcome.samples, model.values))),
+        outcomes=tuple(sorted(outcome_tags(data.outcome.samples, data.outcome.time))),
+        feature_list=None if features.isin(data.ids).all() else list_hash(data.ids),
     )
 
 
@@ -204,7 +219,7 @@ def _cross_validate(
     keep, outcome = data.keep(plan), data.outcome
     if not held_out:
         return np.empty((keep, 0))
-    feed, n = Feed(data.view, Access.OFTEN), len(outcome.time)
+    feed, n = Feed(data.residuals, Access.OFTEN), len(outcome.time)
     task = _HeldOut(feed, leaders, np.array(held_out), outcome.time, outcome.event, plan.formula)
     cost = Cost(16 * keep * n, keep * (n + (n / plan.folds) ** 2), on_host=True)
     return engine.fold(task, range(len(held_out)), cost, f"{label}: testing sizes")[0]

@@ -19,9 +19,12 @@ from gepgpu.engine.progress import ticker
 from gepgpu.engine.shelves import Access, Feed
 from gepgpu.engine.site import Site
 from gepgpu.engine.task import Cost, concatenated
+from gepgpu.matrix.passes import by_row
 from gepgpu.matrix.view import View
+from gepgpu.survival.candidates import moments
 from gepgpu.survival.leaders import Leaders, best, numbered, scores_by_size
 from gepgpu.survival.logrank import timeline
+from gepgpu.survival.multivariable import fit_cox
 from gepgpu.survival.outcome import Outcome
 from gepgpu.survival.selection import Candidates, Plan, stratified_folds
 
@@ -30,7 +33,9 @@ HISTOGRAM_BYTES = 2**13  # for each, to find its leaders on a device
 
 
 def martingale_residuals(outcome: Outcome) -> Floats:
-    """Each patient's event, less the Nelson-Aalen cumulative hazard at their time."""
+    """Each patient's event, less their cumulative hazard under the covariates alone."""
+    if outcome.adjusted:
+        return fit_cox(outcome.terms, outcome.stratified).martingale_residuals()
     last, event, times = timeline(outcome.risk_sets)
     at_risk = np.cumsum(np.bincount(last, minlength=times + 1)[::-1])[::-1]
     return np.asarray(event - np.cumsum(np.bincount(last, event, times + 1) / at_risk)[last])
@@ -114,11 +119,14 @@ def selection_statistics(
     for fold, residuals in enumerate(training):
         residuals[folds != fold] = martingale_residuals(outcome.take(folds != fold))
     keep, everyone = plan.size or data.keep(plan), martingale_residuals(outcome)
-    feed, scales = Feed(data.view, Access.AGAIN), 1 / (data.sds * np.sqrt(n))
+    feed, centres, sds = Feed(data.residuals, Access.AGAIN), data.centres, data.sds
+    if outcome.adjusted:
+        centres, sds = by_row(engine, data.residuals, moments, "Adjusting features")
+    scales = 1 / (np.where(sds > 0, sds, np.inf) * np.sqrt(n))
 
     def statistics(permutations: Permutations | None) -> Floats:
         these, items = _Round(permutations, folds), permutations.count if permutations else 1
-        ranking = _Rank(feed, data.centres, scales, training, these, keep)
+        ranking = _Rank(feed, centres, scales, training, these, keep)
         cost = Cost(24 * (n + VECTORS), items * plan.folds * (1 + n / 40), fewest=2048)
         leaders = engine.fold(ranking, range(len(data.names)), cost, "Permuting: ranking")
         test = _Test(replace(feed, access=Access.OFTEN), leaders, everyone, these, plan)
@@ -126,6 +134,9 @@ def selection_statistics(
         tick(items)
         return engine.fold(test, range(items), cost, "Permuting: testing sizes")[0]
 
-    shuffles, tick = Permutations(count, n, plan.seed), ticker("Permuting", "permutations")
+    shuffles, tick = (
+        Permutations(count, n, plan.seed, strata=outcome.strata),
+        ticker("Permuting", "permutations"),
+    )
     permuted = [statistics(shuffles.of_chunks(range(k, k + 1))) for k in shuffles.chunks]
     return float(statistics(None)[0]), np.concatenate(permuted)

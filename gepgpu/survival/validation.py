@@ -9,7 +9,7 @@ import pandas as pd
 
 from gepgpu.engine.engine import Engine
 from gepgpu.survival.concordance import concordance, interval
-from gepgpu.survival.curves import kaplan_meier, survival_at
+from gepgpu.survival.curves import curve_tables
 from gepgpu.survival.fits import Z_95, chi2_p, hazard_ratio
 from gepgpu.survival.logrank import best_cut
 from gepgpu.survival.outcome import Outcome
@@ -43,22 +43,17 @@ def validate(scored: Scored, outcome: Outcome, engine: Engine) -> dict[str, Any]
 
 
 def curves_and_survival(
-    signatures: Sequence[Scored], outcome: Outcome, times: Sequence[float]
+    signatures: Sequence[Scored], outcome: Outcome, times: Sequence[float], notes: list[str]
 ) -> dict[str, pd.DataFrame]:
     """By risk group. Where there are none, the halves of the cohort stand in, under those names."""
-    curves, survival = {}, {}
+    groupings = {}
     for scored in signatures:
         score, group, _ = _of(outcome, scored)
         if scored.cutoff is None and (has := ~np.isnan(score)).any():
             halves = np.where(score > np.median(score[has]), "upper half", "lower half")
             group = np.where(has, halves, np.array(None))
-        curves[scored.name] = kaplan_meier(outcome, group)
-        survival[scored.name] = survival_at(curves[scored.name], times)
-    tables = {"survival": survival, "curves": curves}
-    return {
-        name: pd.concat(parts, names=["signature", ""]).droplevel(1)
-        for name, parts in tables.items()
-    }
+        groupings[scored.name] = group, None
+    return curve_tables(groupings, "signature", outcome, times, notes)
 
 
 def agreement(signatures: Sequence[Scored], outcome: Outcome | None) -> pd.DataFrame:
@@ -72,7 +67,7 @@ def agreement(signatures: Sequence[Scored], outcome: Outcome | None) -> pd.DataF
         if (grouped := pd.notna(a.group) & pd.notna(b.group)).any():
             row |= _cross_table(a.group[grouped] == "high", b.group[grouped] == "high")
         if outcome is not None:
-            row |= _c_difference(_of(outcome, a)[0], _of(outcome, b)[0], outcome)
+            row |= c_difference(_of(outcome, a)[0], _of(outcome, b)[0], outcome)
         rows.append(row)
     return pd.DataFrame(rows).set_index("signature")
 
@@ -89,7 +84,7 @@ def _cross_table(a: Any, b: Any) -> dict[str, Any]:
     }
 
 
-def _c_difference(a: Any, b: Any, outcome: Outcome) -> dict[str, Any]:
+def c_difference(a: Any, b: Any, outcome: Outcome) -> dict[str, Any]:
     """The two c-indices share their patients, so the difference's error comes from each one's."""
     both = ~np.isnan(a + b)
     if both.sum() < 2:

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import gepgpu
-from gepgpu.cli import analyses, signatures
+from gepgpu.cli import analyses, clinical, signatures
 from gepgpu.cli.app import main
 from tests.simulate import copy_number_tables, survival_tables
 
@@ -24,9 +24,9 @@ def run(command):
 def files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for seed in range(3):
-        expression, clinical = survival_tables(seed=seed, effect=0.5)
+        expression, outcome = survival_tables(seed=seed, effect=0.5)
         expression.to_csv(f"e{seed}.tsv", sep="\t")
-        clinical.to_csv(f"c{seed}.csv")
+        outcome.to_csv(f"c{seed}.csv")
     copy_number_tables(12, 60)[1].to_parquet("copy.parquet")
     (tmp_path / "signature.txt").write_text("g0\ng5\n")
 
@@ -75,15 +75,29 @@ def test_a_command_gives_what_its_function_gives(backend, tmp_path, capsys, name
 
 
 @pytest.mark.parametrize(
-    "name", ["scan", "challenge", "correlate", "discover", "cutpoint", "score"]
+    "name",
+    [
+        "scan",
+        "challenge",
+        "correlate",
+        "discover",
+        "cutpoint",
+        "score",
+        "incidence",
+        "model",
+        "tree",
+    ],
 )
 def test_flags_are_the_functions_keywords_with_the_same_defaults(name):
     keywords = dict(inspect.signature(getattr(gepgpu, name)).parameters)
-    flags = inspect.signature((vars(analyses) | vars(signatures))[f"{name}_command"]).parameters
+    flags = inspect.signature(
+        (vars(analyses) | vars(signatures) | vars(clinical))[f"{name}_command"]
+    ).parameters
     del keywords["cohort"]
     assert set(flags) == {"expression", "clinical", *keywords}
-    for key in keywords.keys() - {"out", "validate", "use", "at"}:
-        assert flags[key].default == keywords[key].default, key
+    for key in keywords.keys() - {"out"}:
+        default = keywords[key].default
+        assert flags[key].default == (None if default == () else default), key
         assert keywords[key].kind == inspect.Parameter.KEYWORD_ONLY
     assert run(f"{name} --help") == 0
 

@@ -12,7 +12,16 @@ from gepgpu import Cohort
 from gepgpu.engine.task import concatenated
 from tests.simulate import assert_same_tables, copy_number_tables, survival_tables
 
-ANALYSES = ("scan", "draws", "exhaustive", "pearson", "spearman", "discover", "cutpoint")
+ANALYSES = (
+    "scan",
+    "draws",
+    "exhaustive",
+    "pearson",
+    "spearman",
+    "discover",
+    "cutpoint",
+    "adjusted",
+)
 
 
 def analysis(name, form=lambda frame, clinical=None: Cohort(frame, clinical), seed=5, **options):
@@ -27,6 +36,8 @@ def analysis(name, form=lambda frame, clinical=None: Cohort(frame, clinical), se
     cohort = form(*survival_tables(150, seed=0, effect=0.4, missing=0.01))
     if name == "scan":
         return gepgpu.scan(cohort, permutations=270, **options)
+    if name == "adjusted":
+        return gepgpu.scan(cohort, adjust="g1", strata="g2>8", permutations=20, **options)
     if name == "discover":
         quick = {"max_size": 12, "folds": 3, "repeats": 2, "permutations": 20}
         return gepgpu.discover(cohort, **quick, **options)

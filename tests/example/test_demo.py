@@ -116,6 +116,8 @@ def test_the_demo_runs_from_the_wheel_and_prints_commands_that_work(wheel, tmp_p
         "discover",
         "score",
         "cutpoint",
+        "model",
+        "tree",
         "correlate",
     ]
     before = summary("scan")

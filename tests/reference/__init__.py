@@ -18,3 +18,7 @@ def cox_inputs():
     return [
         pd.read_csv(FOLDER / f"cox_{name}.tsv", **options) for name in ("expression", "clinical")
     ]
+
+
+def clinical_with_covariates():
+    return cox_inputs()[1].join(pd.read_csv(FOLDER / "cox_covariates.tsv", sep="\t", index_col=0))

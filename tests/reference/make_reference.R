@@ -1,8 +1,9 @@
 # Remakes the simulated inputs in this folder, and R's answers for them:
-#   apt-get install r-cran-survival r-bioc-qvalue
+#   apt-get install r-cran-survival r-cran-cmprsk r-bioc-qvalue
 #   Rscript tests/reference/make_reference.R
 library(survival)
 library(qvalue)
+library(cmprsk)
 setwd(dirname(sub("--file=", "", grep("--file=", commandArgs(), value = TRUE))))
 save <- function(x, name) write.table(x, name, sep = "\t", quote = FALSE, row.names = FALSE)
 set.seed(1)
@@ -107,7 +108,80 @@ for (time in c("untied", "tied", "nearly_tied")) {
 save(answers$cuts, "cutpoint_answers.tsv")
 save(answers$c, "concordance_answers.tsv")
 save(answers$survival, "survival_answers.tsv")
+
+# Covariates, strata and a competing event for the same patients.
+more <- data.frame(
+  sample = clinical$sample, age = round(60 + 8 * (0.5 * risk + rnorm(n))),
+  stage = cut(risk + rnorm(n), 3, c("I", "II", "III")), albumin = round(rnorm(n, 3.8, 0.5), 1),
+  site = sample(c("a", "b", "c"), n, TRUE), sex = sample(c("F", "M"), n, TRUE),
+  status = ifelse(clinical$event == 1, 1, 2 * rbinom(n, 1, 0.6)), rise = round(rexp(n, 1 / 30), 2)
+)
+more$status[sample(n, 20)] <- 2
+more$albumin[c(3, 40)] <- NA
+more$rare <- ifelse(clinical$event == 0 & seq_len(n) %% 5 == 0, "yes", "no")  # a level with no event
+save(more, "cox_covariates.tsv")
+all <- cbind(clinical, read.delim("cox_covariates.tsv")[-1])
+models <- c(
+  adjusted = "age + stage + I(albumin < 3.5)", stratified = "strata(site, sex)",
+  both = "age + strata(site)", infinite = "age + rare"
+)
+cases <- expand.grid(
+  feature = rownames(genes), model = names(models), time = c("untied", "tied"),
+  ties = c("efron", "breslow"), stringsAsFactors = FALSE
+)
+answers <- t(mapply(function(feature, model, time, ties) {
+  data <- cbind(all, x = genes[feature, ] - median(genes[feature, ], na.rm = TRUE), t = all[[time]])
+  data <- data[!is.na(data$x), ]
+  fit <- function(terms, ...) {
+    formula <- as.formula(paste("Surv(t, event == 1) ~", terms))
+    suppressWarnings(coxph(formula, data, ties = ties, ...))
+  }
+  null <- fit(models[[model]], control = control)
+  full <- fit(paste("x +", models[[model]]), control = control)
+  start <- c(0, coef(null))
+  at_null <- fit(paste("x +", models[[model]]), init = replace(start, is.na(start), 0), iter.max = 0)
+  signif(c(
+    n = full$n, coef = coef(full)[[1]], se = sqrt(full$var[1, 1]),
+    lr = 2 * (tail(full$loglik, 1) - tail(null$loglik, 1)), score = at_null$score
+  ), 11)
+}, cases$feature, cases$model, cases$time, cases$ties))
+save(cbind(cases, answers), "adjusted_answers.tsv")
+
+answers <- list()
+for (time in c("untied", "tied")) {
+  for (group in c("sex", "stage")) {
+    fit <- cuminc(all[[time]], all$status, all[[group]])
+    at <- timepoints(fit, c(0, 1, 2.5, 5))
+    answers$incidence <- rbind(answers$incidence, data.frame(
+      outcome = time, by = group, group = sub(" .*", "", rownames(at$est)),
+      cause = sub(".* ", "", rownames(at$est)), time = rep(c(0, 1, 2.5, 5), each = nrow(at$est)),
+      estimate = c(at$est), variance = c(at$var)
+    ))
+    within <- cuminc(all[[time]], all$status, all[[group]], strata = all$site)
+    answers$gray <- rbind(answers$gray, data.frame(
+      outcome = time, by = group, chi2 = fit$Tests[1, 1], p = fit$Tests[1, 2],
+      p_competing = fit$Tests[2, 2], p_stratified = within$Tests[1, 2]
+    ))
+  }
+  for (ties in c("efron", "breslow")) {
+    for (strata in c("", "site")) {
+      terms <- paste(models[["adjusted"]], if (strata != "") "+ strata(site)")
+      fit <- coxph(as.formula(paste("Surv(", time, ", event == 1) ~", terms)), na.omit(all), ties = ties, control = control)
+      hazards <- cox.zph(fit)$table[, "p"]
+      answers$model <- rbind(answers$model, data.frame(
+        outcome = time, ties, strata, coef = coef(fit), se = sqrt(diag(fit$var)),
+        p_lr = drop1(fit, scope = ~ age + stage + I(albumin < 3.5), test = "Chisq")[c(2, 3, 3, 4), 4],
+        p_ph = hazards[c(1, 2, 2, 3)], p_ph_global = hazards[["GLOBAL"]],
+        chi2 = 2 * diff(fit$loglik), c = fit$concordance[["concordance"]]
+      ))
+    }
+  }
+}
+long <- tmerge(all, all, id = sample, ended = event(untied, event), risen = tdc(rise))
+fit <- coxph(Surv(tstart, tstop, ended) ~ risen + age, long, control = control)
+answers$time_dependent <- data.frame(coef = coef(fit), se = sqrt(diag(fit$var)))
+for (name in names(answers)) save(answers[[name]], paste0(name, "_answers.tsv"))
 writeLines(
-  c(R.version.string, paste("survival", packageVersion("survival")), paste("qvalue", packageVersion("qvalue"))),
+  c(R.version.string, sapply(c("survival", "qvalue", "cmprsk"), function(name) paste(name, packageVersion(name)))),
   "versions.txt"
 )

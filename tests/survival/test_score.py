@@ -11,7 +11,7 @@ from gepgpu import Cohort, InputError, Signature
 from gepgpu.signature.catalogue import NAMES, published
 from gepgpu.signature.stored import dumps
 from tests.reference import answers, cox_inputs
-from tests.simulate import frame, survival_cohort, survival_tables
+from tests.simulate import frame, outcome, survival_cohort, survival_tables
 
 FORMAT_1 = Path(__file__).parents[1] / "formats/signature-1.json"
 
@@ -54,7 +54,7 @@ def test_a_file_of_format_1_opens_whole_and_scores_as_it_did():
         ("007", "HLA-A", "é"), (0.5, -1.0, 0.5), "mean-difference",
         name="three", source="a worked example", symbols=(("A", "A1"), (), ("C",)), cutoff=0.0,
         transform="log2", means=(9.0, 7.0, 8.0), sds=(1.0, 2.0, 0.5),
-        patients=("0123456789abcdef",),
+        score_sd=1.5, patients=("0123456789abcdef",), outcomes=("7f",), feature_list="00ff",
     )  # fmt: skip
 
 
@@ -65,7 +65,8 @@ def test_a_patient_alone_gets_the_score_and_group_that_they_get_in_a_cohort(tmp_
     found = discover(expression, clinical, transform=transform)
     found.signature.save(path := tmp_path / "signature.json")
     together = score(expression, path).table
-    assert together.equals(found.table[["score", "risk_group"]].astype(together.dtypes))
+    assert together.trained.all()
+    assert together.iloc[:, :2].to_dict() == found.table.iloc[:, :2].to_dict()
     for patient in expression.columns[::3]:
         for alone in expression[patient], expression[[patient]].T:
             assert score(alone, path).table.equals(together.loc[[patient]])
@@ -117,7 +118,7 @@ def test_a_published_cutoff_needs_its_own_scale():
     assert "give --scale mas5" in result.summary["notes"][0]
     other = score(by_symbol(arrays("GEP5"), "GEP5"), "GEP5", scale="mas5")
     assert other.table.score.equals(result.table.score)
-    assert "found by their gene" in other.summary["no_groups_because"]
+    assert "others stand in" in other.summary["no_groups_because"]
 
 
 @pytest.mark.parametrize(("target", "groups"), [(500, True), (100, False), (1500, False)])
@@ -229,7 +230,7 @@ def test_validation_equals_r(backend, time):
         2 * stats.norm.sf(abs(c.difference) / c.se_difference)
     )
     wanted = answers("survival").query("outcome == @time").drop(columns="outcome")
-    survival = result.tables["survival"].loc["a"].reset_index(drop=True)
+    survival = result.tables["survival"].loc["a"].drop(columns="n").reset_index(drop=True)
     pd.testing.assert_frame_equal(
         survival, wanted.reset_index(drop=True), check_dtype=False, rtol=1e-6
     )
@@ -292,7 +293,7 @@ def test_performance_on_the_training_patients_is_called_apparent():
         (["GEP5", "GEP70"], {"cutoff": 1}, "one signature's scale"),
         ("GEP5", {"use": ["ENO2=x"]}, "in no signature"),
         ("GEP5", {"use": ["ENO1=x"]}, "not one row"),
-        ("GEP5", {"use": ["ENO1"]}, "MEMBER=FEATURE"),
+        ("GEP5", {"use": ["ENO1"]}, "pairs such as"),
         ("GEP5", {"at": -1}, "--at takes"),
         (
             "GEP5",
@@ -351,3 +352,97 @@ def test_the_published_weights_are_those_of_the_shared_lists(cohorts):
         assert gepgpu.signatures(name).weight.to_dict() == pytest.approx(
             wanted.to_dict(), rel=1e-12
         )
+
+
+@pytest.mark.parametrize(
+    "wrong", [{"transform": "log10"}, {"transform": "logcpm"}, {"divide": 1.44}]
+)
+def test_another_logarithm_gives_no_groups(wrong):
+    expression, clinical = survival_tables(30, effect=0.5)
+    signature = discover(np.exp2(expression), clinical, transform="log2").signature
+    table = expression / wrong["divide"] if "divide" in wrong else np.exp2(expression)
+    assert (
+        score(table, signature, transform=wrong.get("transform", "none")).summary["cutoff"] is None
+    )
+
+
+def test_nor_do_mas5_signals_logged_twice_or_a_stand_in_for_a_member():
+    twice = score(arrays("GEP5"), "GEP5", scale="mas5", transform="log2").summary
+    other = score(arrays("GEP70"), "GEP5", scale="mas5", use={"ENO1": "237964_at"}).summary
+    assert "logged twice" in twice["no_groups_because"]
+    assert "others stand in" in other["no_groups_because"]
+
+
+def test_training_patients_are_recognised_after_their_values_have_changed(tmp_path):
+    pytest.importorskip("lifelines")
+    expression, clinical = survival_tables(30, effect=0.5)
+    signature = discover(expression, clinical).signature
+    assert score(expression.round(1), signature, clinical, out=tmp_path).summary["apparent"]
+    cut = gepgpu.cutpoint(Cohort(clinical=clinical), marker=tmp_path / "scores.tsv", backend="cpu")
+    assert cut.summary["optimistic"]
+
+
+def test_a_pool_built_on_these_patients_is_refused_or_labelled():
+    expression, clinical = survival_tables(30)
+    pool = discover(expression, clinical).signature
+    with pytest.raises(InputError, match="itself built on 60 of these patients"):
+        discover(expression, clinical, pool=pool)
+    assert (
+        "optimistic c-index"
+        in discover(expression, clinical, pool=pool, chosen_here=True).summary["finding"]
+    )
+    assert not discover(*survival_tables(30, seed=1), pool=pool).summary["optimistic"]
+
+
+def test_one_of_several_rows_with_an_id_is_trusted_only_in_the_same_list():
+    expression, clinical = survival_tables(30, effect=1)
+    expression = expression.rename(index={"g20": "g0"})
+    found = discover(expression, clinical)
+    assert "g0#1" in found.signature.features
+    assert score(expression, found.signature).table.score.equals(found.table.score)
+    turned = score(expression[::-1], found.signature)
+    assert turned.summary["cutoff"] is None
+    assert "g0#1,g0#2" in turned.tables["members"].matched.tolist()
+
+
+def test_scores_that_are_equal_on_paper_are_tied():
+    table = frame(np.random.default_rng(0).integers(0, 4, (10, 300)))
+    found = score(table, list(table.index), cutoff=1.5).table
+    assert found.score.nunique() == table.sum().nunique()
+    assert ((found.risk_group == "high") == (table.sum() > 15)).all()
+
+
+def test_with_members_missing_a_patient_still_scores_the_same_alone():
+    table = arrays("GEP70")
+    table.iloc[0, 0] = table.iloc[55:, 1] = np.nan
+    together = score(table, "GEP70", allow_missing=True).table.score
+    assert together["s0"] == score(table["s0"], "GEP70", allow_missing=True).table.score["s0"]
+    assert together.isna().tolist() == (table.columns == "s1").tolist()  # most of one side is gone
+    with pytest.raises(InputError, match="half of the members of each direction"):
+        score(table[:51], "GEP70", allow_missing=True)
+
+
+def test_z_scores_need_ten_patients_with_values():
+    table = arrays("EMC92", patients=25)
+    table.iloc[:, 3:] = np.nan
+    with pytest.raises(InputError, match="cannot score 3 patients"):
+        score(table, "EMC92")
+
+
+def test_a_list_of_genes_is_the_same_score_in_challenge():
+    pytest.importorskip("lifelines")
+    cohort = survival_cohort(effect=0.5)
+    genes = pd.DataFrame({"symbol": ["A", "B", "B", "B"]}, cohort.features[:4])
+    options = {"signature": "A,B", "genes": genes, "backend": "cpu"}
+    challenged = gepgpu.challenge(cohort, **options, draws=5, permutations=0).summary
+    assert challenged["cohorts"][0]["p"] == pytest.approx(
+        gepgpu.score(cohort, **options).summary["p_score"]
+    )
+
+
+@pytest.mark.parametrize("time", [1, np.arange(60)], ids=["all at once", "in the score's order"])
+def test_a_figure_that_is_undefined_is_put_in_words(time):
+    pytest.importorskip("lifelines")
+    result = score(frame([-np.arange(60)]), "g0", outcome(time * np.ones(60), 1), cutoff=-30)
+    assert "nan" not in result.summary["finding"]
+    assert result.html()

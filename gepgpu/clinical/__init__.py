@@ -1,0 +1,1 @@
+"""What the clinic already knows: incidence, Cox models of clinical variables, and risk trees."""

@@ -1,0 +1,126 @@
+"""Applies saved trees and published rules, and compares risk models on common patients."""
+
+import os
+from collections.abc import Mapping, Sequence
+from itertools import combinations
+from pathlib import PurePosixPath
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gepgpu.clinical.risk_tree import ONE_GROUP, UNKNOWN, RiskTree
+from gepgpu.clinical.rules import apply_rule, rule_named
+from gepgpu.errors import InputError, examples
+from gepgpu.io.source import File, file_source, located, open_binary, reading, suffixes
+from gepgpu.run import Run
+from gepgpu.signature.training import with_known_outcomes
+from gepgpu.survival.concordance import concordance, interval
+from gepgpu.survival.outcome import Outcome
+from gepgpu.survival.validation import c_difference
+from gepgpu.survival.variables import RISK_ORDER, Variable, Variables
+
+LEVELS = (*RISK_ORDER, ONE_GROUP)
+MOST_GROUPS = 6  # a model of more distinct numbers is a score, and has no cross-table
+
+
+def as_variable(name: str, groups: Any) -> Variable:
+    codes = {level: float(code) for code, level in enumerate(LEVELS)}
+    return Variable(name, np.array([codes.get(group, np.nan) for group in groups]), LEVELS)
+
+
+def risk_of(
+    given: File, variables: Variables, use: Mapping[str, str], outcome: Outcome | None, run: Run
+) -> tuple[Variable, bool]:
+    """A model's risk for each sample, ascending; and whether it was built on these patients."""
+    text = os.fspath(given)
+    if (rule := rule_named(text)) and not variables.column_named(text):
+        return as_variable(rule, apply_rule(rule, variables, use)), False
+    if suffixes(path := located(text))[-1:] == [".json"]:
+        with reading(path), open_binary(path) as file:
+            content = file.read()
+        if b'"gepgpu signature"' not in content:
+            run.add_input("model", file_source(path))
+            tree, place = RiskTree.loads(content, path), PurePosixPath(str(path))
+            groups = tree.apply(
+                lambda name: variables.get(
+                    use.get(name, name), f"{path} needs a variable, which --use can rename:"
+                ),
+                variables.count,
+            )
+            trained = (
+                outcome is not None
+                and with_known_outcomes(tree.outcomes, outcome.samples, outcome.time).any()
+            )
+            return as_variable(
+                place.parent.name if place.stem == "tree" and place.parent.name else place.stem,
+                groups,
+            ), bool(trained)
+    variable = variables.get(text, "--model")
+    if variable.levels is None or variable.levels == ("no", "yes"):
+        few = len(np.unique(variable.values[~np.isnan(variable.values)])) <= MOST_GROUPS
+        return variable.as_levels() if few else variable, False
+    if not {level.lower() for level in variable.levels} <= {*LEVELS}:
+        raise InputError(
+            f"--model {variable.name!r} has {examples(variable.levels)}, whose order of risk is "
+            "unknown. Name them low, intermediate and high, or number them upwards."
+        )
+    return as_variable(variable.name, [(label or "").lower() for label in variable.labels()]), False
+
+
+def shown(model: Variable) -> Any:
+    return (
+        model.values
+        if model.levels is None
+        else np.where(np.isnan(model.values), UNKNOWN, model.labels())
+    )
+
+
+def performance(models: Sequence[Variable], outcome: Outcome) -> pd.DataFrame:
+    """Each on all the patients that it can place."""
+    rows = []
+    for model in models:
+        has = ~np.isnan(model.values)
+        row = {"model": model.name, "n": has.sum(), "events": outcome.event[has].sum()}
+        found = concordance(model.values[has], outcome.take(has).risk_sets) if has.any() else None
+        figures = (found.c, *interval(found.c, found.se)) if found else [np.nan] * 3
+        rows.append(row | dict(zip(("c_index", "c_low", "c_high"), figures, strict=True)))
+    return pd.DataFrame(rows).set_index("model")
+
+
+def comparison(models: Sequence[Variable], outcome: Outcome) -> pd.DataFrame:
+    rows = []
+    for a, b in combinations(models, 2):
+        both = ~np.isnan(a.values + b.values)
+        first, second = performance([a.take(both), b.take(both)], outcome.take(both)).c_index
+        row = {
+            "model": a.name,
+            "other": b.name,
+            "n": both.sum(),
+            "events": outcome.event[both].sum(),
+        }
+        rows.append(
+            row | {"c_index": first, "c_other": second} | c_difference(a.values, b.values, outcome)
+        )
+    return pd.DataFrame(rows).set_index("model")
+
+
+def cross_table(models: Sequence[Variable]) -> pd.DataFrame:
+    """For each pair of models with groups: one's groups are rows, and the other's columns."""
+    parts = []
+    for a, b in combinations([model for model in models if model.levels], 2):
+        assert a.levels is not None
+        assert b.levels is not None
+        counts = pd.crosstab(
+            pd.Categorical(a.labels(), a.levels), pd.Categorical(b.labels(), b.levels)
+        )
+        counts = counts.loc[counts.any(axis=1), counts.any(axis=0)]
+        counts = counts.set_axis([f"other: {level}" for level in counts.columns], axis=1)
+        about = {
+            "model": a.name,
+            "other": b.name,
+            "group": counts.index.astype(object),
+            "n": counts.sum(axis=1).to_numpy(),
+        }
+        parts.append(pd.DataFrame(about).join(counts.reset_index(drop=True).astype("Int64")))
+    return pd.concat(parts).set_index("model") if parts else pd.DataFrame()

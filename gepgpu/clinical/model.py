@@ -1,0 +1,233 @@
+"""Cox models of clinical variables: each alone, together, and stepwise (Khan et al. 2015)."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gepgpu.clinical.characteristics import characteristics
+from gepgpu.clinical.proportional import proportional_hazards_p
+from gepgpu.clinical.setting import Setting, as_groups
+from gepgpu.clinical.stepwise import Models, Step, bootstrap, concordance_of
+from gepgpu.clinical.time_dependent import fit_time_dependent, from_measurements, from_onset
+from gepgpu.cohort import Cohort
+from gepgpu.errors import InputError, check_count, check_fraction, examples
+from gepgpu.io.source import File
+from gepgpu.report.model import model_page
+from gepgpu.result import Result
+from gepgpu.run import Run
+from gepgpu.signature.load import is_file
+from gepgpu.survival.concordance import in_words, interval
+from gepgpu.survival.covariates import check_events, terms_of
+from gepgpu.survival.fits import chi2_p, ratio_columns
+from gepgpu.survival.outcome import OutcomeOptions
+from gepgpu.survival.variables import Names, ScoreFiles, Variable
+
+MOST_BOOTSTRAPS = 100_000
+LEVEL = 0.05
+COLUMNS = ["covariate", "n", "events", "coef", "se", "hr", "hr_low", "hr_high", "p", "p_lr", "r2"]
+
+
+def model(
+    cohort: Cohort,
+    *,
+    covariate: Names,
+    scores: ScoreFiles = (),
+    stepwise: bool = False,
+    enter: float = 0.05,
+    stay: float = 0.1,
+    bootstraps: int = 200,
+    group: str | None = None,
+    time_dependent: pd.DataFrame | File | None = None,
+    rise: float | None = None,
+    time: str = "time",
+    event: str = "event",
+    event_value: object = None,
+    competing_value: object = None,
+    strata: Names = (),
+    ties: str = "efron",
+    transform: str | None = None,
+    seed: int = 0,
+    backend: str = "auto",
+    threads: int | None = None,
+    memory_limit: int | str | None = None,
+    workers: int | None = None,
+    scheduler: Any = None,
+    out: File | None = None,
+) -> Result:
+    """Fit each covariate alone, and all together on the patients who have them all.
+
+    Args:
+        covariate: columns, thresholds such as "albumin<3.5", a scores.tsv, signatures or features.
+        scores: further tables by sample, such as a scores.tsv, whose columns may be named.
+        stepwise: choose among them, by the likelihood-ratio p to ``enter`` and ``stay``.
+        bootstraps: for the optimism of the c-index. Each repeats the selection.
+        group: compare the covariates between its groups, such as a signature's risk_group.
+        time_dependent: a column of onset times, or a table of visits: sample, time, value.
+        rise: take instead whether that value has yet risen by this much from its first.
+
+    The other options are those of ``scan``.
+
+    Returns:
+        A result whose table has the joint model's terms, with the cumulative r2 in their order.
+        Its summary has c_index, corrected for optimism, and c_index_apparent.
+    """
+    with Run(
+        "model", locals(), [f"{name}.tsv" for name in ("terms", "univariate", "characteristics")]
+    ) as run:
+        for flag, level in ("--enter", enter), ("--stay", stay):
+            check_fraction(flag, level)
+        check_count("--bootstraps", bootstraps, 1, MOST_BOOTSTRAPS)
+        setting = Setting(
+            cohort,
+            OutcomeOptions(time, event, event_value, ties, transform, competing_value),
+            scores,
+            run,
+        )
+        if not (variables := setting.variables(covariate, "--covariate")):
+            raise InputError("Name at least one --covariate.")
+        groups = (
+            None
+            if group is None
+            else as_groups(setting.variable(group, "--group"), run.account.notes)
+        )
+        changing = _changes(time_dependent, rise, setting, run)
+
+        outcome, complete = setting.complete(variables, strata)
+        models = Models(terms_of(complete, outcome, run.account.notes), outcome)
+        check_events(models.terms, len(models.terms.names), outcome, run.account.notes)
+        levels = (enter, max(stay, enter)) if stepwise else None
+        chosen, steps = models.select(*levels) if levels else (models.variables, [])
+        fit, columns = models.fit(chosen), models.terms.of(chosen)
+        *p_ph, p_ph_global = proportional_hazards_p(fit, outcome, _positions(models, chosen))
+        optimism, picked = bootstrap(run.engine, models, levels, bootstraps, seed)
+        apparent = concordance_of(models.terms.matrix[:, columns] @ fit.coef, outcome)
+
+        terms = _terms(models, chosen)
+        terms["p_ph"] = terms.covariate.map(dict(zip(chosen, p_ph, strict=True))).astype(float)
+        alone = pd.concat([_alone(variable, setting, strata) for variable in variables])
+        tables = {
+            "terms": terms,
+            "univariate": alone,
+            "characteristics": characteristics(variables, groups, seed),
+        }
+        if stepwise:
+            tables["steps"] = _steps(steps, models)
+            alone["chosen_in_bootstraps"] = alone.covariate.map(
+                dict(zip(models.variables, picked, strict=True))
+            )
+        if changing is not None:
+            fixed = {"alone": [], **({"with the model's terms": columns} if columns else {})}
+            rows = [
+                {"model": k, **fit_time_dependent(*changing, models.terms.matrix[:, v], outcome)}
+                for k, v in fixed.items()
+            ]
+            tables["time_dependent"] = pd.DataFrame(
+                rows, pd.Index([changing[0]] * len(rows), name="term")
+            )
+        _add_caveats(terms, run, stepwise=stepwise)
+        low, high = interval(apparent.c - optimism, apparent.se)
+        headline = {
+            "covariates": chosen,
+            "c_index": apparent.c - optimism,
+            "c_index_low": low,
+            "c_index_high": high,
+            "c_index_apparent": apparent.c,
+            "r2": _r2(fit.chi2, models),
+            "chi2": fit.chi2,
+            "p_ph_global": p_ph_global,
+            **outcome.counts(),
+        }
+        return run.finish(
+            _finding(headline, len(variables), stepwise=stepwise), headline, tables, model_page
+        )
+
+
+def _r2(chi2: float, models: Models) -> float:
+    """O'Quigley, Xu and Stare (2005)."""
+    return 1 - math.exp(-chi2 / models.outcome.event.sum())
+
+
+def _positions(models: Models, chosen: Sequence[str]) -> list[list[int]]:
+    """Of each variable's terms in their model, and then of all."""
+    owners = [models.terms.owners[column] for column in models.terms.of(chosen)]
+    return [
+        *([i for i, x in enumerate(owners) if x == name] for name in chosen),
+        list(range(len(owners))),
+    ]
+
+
+def _terms(models: Models, chosen: Sequence[str]) -> pd.DataFrame:
+    fit, columns, outcome = models.fit(chosen), models.terms.of(chosen), models.outcome
+    owners = [models.terms.owners[column] for column in columns]
+    coef = np.where(fit.infinite, np.copysign(np.inf, fit.coef), fit.coef)
+    table = {
+        "covariate": owners,
+        "n": len(outcome.time),
+        "events": outcome.event.sum(),
+        **ratio_columns(coef, fit.se),
+        "p": chi2_p((fit.coef / fit.se) ** 2),
+        "p_lr": np.exp([models.log_p(owner, chosen) for owner in owners]),
+        "r2": np.array(
+            [_r2(models.chi2(chosen[: chosen.index(owner) + 1]), models) for owner in owners]
+        ),
+    }
+    return pd.DataFrame(
+        table, pd.Index([models.terms.names[i] for i in columns], object, name="term")
+    )[COLUMNS]
+
+
+def _alone(variable: Variable, setting: Setting, strata: Names) -> pd.DataFrame:
+    """On all the patients who have it."""
+    outcome, own = setting.complete([variable], strata, quietly=True)
+    return _terms(Models(terms_of(own, outcome, []), outcome), [variable.name])
+
+
+def _steps(steps: list[Step], models: Models) -> pd.DataFrame:
+    table = pd.DataFrame(steps, pd.RangeIndex(1, len(steps) + 1, name="step"), Step._fields)
+    return table.assign(r2=[_r2(step.chi2, models) for step in steps], n=len(models.outcome.time))
+
+
+def _changes(
+    given: pd.DataFrame | File | None, rise: float | None, setting: Setting, run: Run
+) -> tuple[str, pd.DataFrame] | None:
+    visits = isinstance(given, pd.DataFrame) or is_file(given)
+    if rise is not None and not (visits and rise > 0):
+        raise InputError("--rise must be above 0, and needs a table of visits as --time-dependent.")
+    if given is None:
+        return None
+    if run.options["ties"] != "efron":
+        raise InputError("--time-dependent is fitted with Efron's ties. Leave out --ties.")
+    if visits:
+        return from_measurements(given, rise, setting.outcome.samples, run)
+    onset = setting.variable(str(given), "--time-dependent")
+    if onset.levels is not None:
+        raise InputError(
+            f"--time-dependent {onset.name!r} must hold the time of each onset, or NA for none."
+        )
+    return f"after {onset.name}", from_onset(onset.values, setting.outcome.samples)
+
+
+def _add_caveats(terms: pd.DataFrame, run: Run, *, stepwise: bool) -> None:
+    if len(drifting := terms.covariate[terms.p_ph < LEVEL].unique()):
+        run.note(
+            f"The effect of {examples(drifting)} changes with time (p_ph < {LEVEL}), so its hazard "
+            "ratio is an average. Consider --strata."
+        )
+    if len(infinite := terms.index[np.isinf(terms.coef)]):
+        run.note(f"The estimate of {examples(infinite)} is infinite. Its p_lr still holds.")
+    if stepwise and len(terms):
+        run.note("The hazard ratios, p-values and R-squared do not allow for the selection.")
+
+
+def _finding(headline: Mapping[str, Any], candidates: int, *, stepwise: bool) -> str:
+    if not (chosen := headline["covariates"]):
+        return f"None of the {candidates} covariates enters the model."
+    which = f"{len(chosen)} of {candidates} covariates" if stepwise else "the covariates"
+    c_index = in_words(*(headline[key] for key in ("c_index", "c_index_low", "c_index_high")))
+    return (
+        f"With {which} ({', '.join(chosen)}), the c-index corrected for optimism is {c_index}, "
+        f"and R-squared is {headline['r2']:.0%}."
+    )

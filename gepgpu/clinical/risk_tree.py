@@ -1,0 +1,128 @@
+"""A finished tree, by its variables' names: tree.json. docs/tree.md gives the format."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gepgpu.clinical.growing import Tree
+from gepgpu.errors import InputError, check_choice, examples
+from gepgpu.io.stored import opening
+from gepgpu.survival.variables import RISK_ORDER, Variable
+
+FORMAT, FORMAT_VERSION = "gepgpu tree", 1
+UNKNOWN, ONE_GROUP = "unknown", "all"
+GROUP_NAMES = {1: (ONE_GROUP,), 2: ("low", "high"), 3: RISK_ORDER}
+A_COHORT, FAR = 5, 3  # patients; and for fewer, widths of the usual range
+
+
+@dataclass(frozen=True)
+class RiskTree:
+    """
+    Attributes:
+        nodes: by number. A leaf has a risk_group. A split has a variable and either a cutoff, with
+            the usual range of the values, or the levels of its two sides.
+        outcomes: tags of the patients that it was built on, as in a signature.
+    """
+
+    nodes: Mapping[int, Mapping[str, Any]]
+    outcomes: Sequence[str] = ()
+
+    @classmethod
+    def of(
+        cls,
+        tree: Tree,
+        groups: Mapping[int, int],
+        variables: Sequence[Variable],
+        outcomes: Sequence[str] = (),
+    ) -> "RiskTree":
+        names = GROUP_NAMES[len(set(groups.values()))]
+        nodes: dict[int, dict[str, Any]] = {
+            leaf: {"risk_group": names[k]} for leaf, k in groups.items()
+        }
+        for node, split in tree.items():
+            variable = variables[split.variable]
+            nodes[node] = {"variable": variable.name}
+            if variable.levels is None:
+                usual = np.quantile(variable.values, [0.01, 0.99])
+                nodes[node] |= {"cutoff": split.cutoff, "usual": [float(f"{x:.3g}") for x in usual]}
+            else:
+                sides = split.low_levels, split.high_levels
+                nodes[node]["levels"] = [
+                    [x for k, x in enumerate(variable.levels) if bits >> k & 1] for bits in sides
+                ]
+        return cls(dict(sorted(nodes.items())), outcomes)
+
+    def rule(self, node: int) -> str:
+        """What sends a patient here from the node above."""
+        if node == 1:
+            return "all"
+        parent, side = self.nodes[node // 2], node % 2
+        if "cutoff" in parent:
+            return f"{parent['variable']} {('<=', '>')[side]} {parent['cutoff']:.6g}"
+        return f"{parent['variable']}: {', '.join(parent['levels'][side])}"
+
+    def apply(self, find: Callable[[str], Variable], patients: int) -> NDArray[Any]:
+        """Each patient's risk group: unknown if a value on their path is missing or new."""
+        at, groups = np.ones(patients, np.int64), np.full(patients, UNKNOWN, object)
+        for number, node in sorted(self.nodes.items()):
+            if "risk_group" in node:
+                groups[at == number] = node["risk_group"]
+                continue
+            for side, holds in enumerate(_sides(node, find(node["variable"]))):
+                at = np.where((at == number) & holds, 2 * number + side, at)
+        return groups
+
+    def dumps(self) -> str:
+        nodes = ",\n".join(
+            "    " + json.dumps({"node": k, **v}, ensure_ascii=False) for k, v in self.nodes.items()
+        )
+        return (
+            f'{{\n  "format": "{FORMAT}",\n  "format_version": {FORMAT_VERSION},\n'
+            f'  "nodes": [\n{nodes}\n  ],\n  "outcomes": {json.dumps(list(self.outcomes))}\n}}\n'
+        )
+
+    @classmethod
+    def loads(cls, text: bytes, name: object) -> "RiskTree":
+        with opening(text, name, FORMAT, FORMAT_VERSION) as content:
+            nodes = {int(node["node"]): _checked(node) for node in content["nodes"]}
+            children = {
+                2 * k + side for k, node in nodes.items() if "variable" in node for side in (0, 1)
+            }
+            if nodes.keys() != {1, *children} or len(nodes) != len(content["nodes"]):
+                raise ValueError("its nodes do not make a tree")
+            return cls(nodes, [str(tag) for tag in content["outcomes"]])
+
+
+def _checked(node: dict[str, Any]) -> dict[str, Any]:
+    if "risk_group" in node:
+        check_choice("risk_group", node["risk_group"], (*RISK_ORDER, ONE_GROUP))
+        return {"risk_group": node["risk_group"]}
+    if "cutoff" not in node:
+        low, high = ([str(level) for level in side] for side in node["levels"])
+        return {"variable": str(node["variable"]), "levels": [low, high]}
+    cutoff, low, high = np.array([node["cutoff"], *node["usual"]], float).tolist()
+    if not np.isfinite([cutoff, low, high]).all():
+        raise ValueError("a cutoff is not a number")
+    return {"variable": str(node["variable"]), "cutoff": cutoff, "usual": [low, high]}
+
+
+def _sides(node: Mapping[str, Any], variable: Variable) -> list[Any]:
+    if "cutoff" not in node:
+        labels = [(label or "").lower() for label in variable.as_levels().labels()]
+        return [np.isin(labels, [level.lower() for level in side]) for side in node["levels"]]
+    if variable.levels is not None:
+        raise InputError(
+            f"{variable.name!r} must hold numbers, and has {examples(variable.levels)}."
+        )
+    known, (low, high) = variable.values[~np.isnan(variable.values)], node["usual"]
+    slack = (FAR if len(known) < A_COHORT else 0.05) * (high - low)
+    if len(known) and high > low and not low - slack <= np.median(known) <= high + slack:
+        raise InputError(
+            f"{variable.name!r} is typically {np.median(known):.4g} here, and was {low:g} to "
+            f"{high:g} where the tree was built. Convert it to that unit."
+        )
+    return [variable.values <= node["cutoff"], variable.values > node["cutoff"]]

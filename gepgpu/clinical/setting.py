@@ -1,0 +1,61 @@
+"""What each analysis of clinical variables starts from: an outcome, and variables by name."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from gepgpu.cohort import Account, Cohort
+from gepgpu.errors import InputError, examples
+from gepgpu.run import Run
+from gepgpu.survival.covariates import complete_cases, strata_of
+from gepgpu.survival.outcome import Outcome, OutcomeOptions, outcome_of
+from gepgpu.survival.variables import Names, ScoreFiles, Variable, Variables
+
+MOST_GROUPS = 10
+
+
+class Setting:
+    """Its variables are of the patients who have an outcome."""
+
+    def __init__(
+        self, cohort: Cohort, options: OutcomeOptions, scores: ScoreFiles, run: Run
+    ) -> None:
+        self.outcome, self._run = outcome_of(cohort, options, run.account), run
+        self._variables = Variables(cohort, run, options, scores, self.outcome)
+        self._used = cohort.samples.isin(self.outcome.samples)
+
+    def variable(self, name: str, flag: str) -> Variable:
+        return self._variables.get(name, flag).take(self._used)
+
+    def variables(self, names: Names, flag: str) -> list[Variable]:
+        return [each.take(self._used) for each in self._variables.predictors(names, flag)]
+
+    def complete(
+        self, variables: Sequence[Variable], strata: Names = (), *, quietly: bool = False
+    ) -> tuple[Outcome, list[Variable]]:
+        """The patients who have all of these, with their strata; and the variables, of those."""
+        layers, account = (
+            self.variables(strata, "--strata"),
+            Account() if quietly else self._run.account,
+        )
+        outcome, kept = complete_cases(self.outcome, [*variables, *layers], account)
+        outcome = strata_of(kept[len(variables) :], outcome, account.notes)
+        described = f"stratified by {examples(layer.name for layer in layers)}" * bool(layers)
+        return replace(outcome, adjusted=described), kept[: len(variables)]
+
+
+def as_groups(variable: Variable, notes: list[str]) -> Variable:
+    groups = variable.as_levels()
+    assert groups.levels is not None
+    present = np.isin(np.arange(len(groups.levels)), groups.values)
+    if not 1 < present.sum() <= MOST_GROUPS:
+        raise InputError(
+            f"--group {variable.name!r} has {present.sum():,} value{'s' * int(present.sum() != 1)} "
+            f"in the patients used, and needs 2 to {MOST_GROUPS}. For a number, give a threshold, "
+            "such as age>=65."
+        )
+    if not present.all():
+        empty = examples(np.array(groups.levels)[~present])
+        notes.append(f"{variable.name!r}: no patient used has the level {empty}.")
+    return groups

@@ -1,0 +1,224 @@
+"""Risk groups by recursive partitioning (Khan et al. 2015), and their use on new patients."""
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gepgpu.clinical import comparison
+from gepgpu.clinical.applying import apply_models, group_curves
+from gepgpu.clinical.growing import FitTrees, Grower, leaves_of
+from gepgpu.clinical.risk_tree import GROUP_NAMES, UNKNOWN, RiskTree
+from gepgpu.clinical.setting import Setting
+from gepgpu.cohort import Cohort
+from gepgpu.engine.task import Cost
+from gepgpu.errors import InputError, check_count, member_pairs
+from gepgpu.io.source import File
+from gepgpu.report.tree import tree_page
+from gepgpu.result import Result
+from gepgpu.run import Run
+from gepgpu.signature.training import outcome_tags
+from gepgpu.survival.concordance import concordance, in_words, interval, pooled
+from gepgpu.survival.covariates import check_varies, dense
+from gepgpu.survival.curves import checked_times
+from gepgpu.survival.outcome import Outcome, OutcomeOptions
+from gepgpu.survival.outer_loop import WIDENING
+from gepgpu.survival.selection import stratified_folds
+from gepgpu.survival.variables import Names, ScoreFiles
+
+MIN_EVENTS, MOST_DEPTH = 10, 8
+# In a tiny leaf, two early events give a huge chi-square, and its splits would crowd out real ones.
+MIN_LEAF, LEAF_SHARE = 10, 0.05
+
+
+def tree(
+    cohort: Cohort,
+    *,
+    covariate: Names = (),
+    model: File | Sequence[File] = (),
+    scores: ScoreFiles = (),
+    use: Mapping[str, str] | Sequence[str] = (),
+    min_leaf: int | None = None,
+    max_depth: int = 4,
+    bootstraps: int = 50,
+    folds: int = 10,
+    at: float | Sequence[float] = (),
+    time: str = "time",
+    event: str = "event",
+    event_value: object = None,
+    competing_value: object = None,
+    transform: str | None = None,
+    seed: int = 0,
+    backend: str = "auto",
+    threads: int | None = None,
+    memory_limit: int | str | None = None,
+    workers: int | None = None,
+    scheduler: Any = None,
+    out: File | None = None,
+) -> Result:
+    """Grow a risk tree on covariates; or apply risk models and, given outcomes, compare them.
+
+    Args:
+        covariate: what may be split on, as for ``model``.
+        model: instead, what to apply: a tree.json; "GEP4 tree", "Mayo 2008" or "2/20/20"; or any
+            column of risk groups or scores.
+        scores: further tables by sample, such as a scores.tsv, whose columns may be named.
+        use: the column for a model's input, as in {"albumin": "alb:g/L"}. A rule needs the unit.
+        min_leaf: the fewest patients in a leaf. By default a twentieth of them, and at least 10.
+        max_depth: the most splits on a path.
+        bootstraps: for pruning.
+        folds: of the cross-validation, which repeats the pruning and the grouping.
+        at: the times to give estimates at. By default, a few round ones.
+
+    The other options are those of ``scan``.
+
+    Returns:
+        On growing, a result whose table has the nodes, and whose summary has n_splits and the
+        cross-validated c_index. On applying, its table has each patient's risk_group.
+    """
+    with Run(
+        "tree", locals(), ["groups.tsv", *["nodes.tsv", "tree.json"] * bool(covariate)]
+    ) as run:
+        if bool(covariate) == bool(model):
+            raise InputError(
+                "Give --covariate to grow a tree, or --model to apply one, but not both."
+            )
+        options, times = (
+            OutcomeOptions(time, event, event_value, "efron", transform, competing_value),
+            checked_times(at),
+        )
+        if model:
+            given = [model] if isinstance(model, str | os.PathLike) else model
+            return apply_models(
+                cohort, given, member_pairs(use, "albumin=alb:g/L"), options, times, run
+            )
+
+        for flag, value, least, most in (
+            ("--min-leaf", MIN_LEAF if min_leaf is None else min_leaf, 2, None),
+            ("--max-depth", max_depth, 1, MOST_DEPTH),
+            ("--bootstraps", bootstraps, 1, 10_000),
+            ("--folds", folds, 2, 100),
+        ):
+            check_count(flag, value, least, most)
+        setting = Setting(cohort, options, scores, run)
+        outcome, variables = setting.complete(setting.variables(covariate, "--covariate"))
+        variables, n = (
+            [dense(check_varies(variable), run.account.notes) for variable in variables],
+            len(outcome.time),
+        )
+        min_leaf = min_leaf or max(MIN_LEAF, math.ceil(LEAF_SHARE * n))
+        if outcome.event.sum() < MIN_EVENTS or n < max(2 * min_leaf, 2 * folds):
+            raise InputError(
+                f"Column {event!r} has {outcome.event.sum()} events in the {n} patients used. "
+                f"A tree needs {MIN_EVENTS}, and twice as many patients as --min-leaf and --folds."
+            )
+        values, levelled = (
+            np.array([v.values for v in variables]),
+            tuple(v.levels is not None for v in variables),
+        )
+        grower = Grower(
+            values, levelled, outcome.anonymous(), min_leaf, max_depth, bootstraps, seed
+        )
+        fold = 1 + stratified_folds(outcome.event, folds, np.random.default_rng([seed, 6]))
+        cost = Cost(
+            64 * values.size,
+            (10**5 + 40 * values.size) * bootstraps * max_depth,
+            fewest=1,
+            on_host=True,
+        )
+        fitted = run.engine.fold(FitTrees(grower, fold), range(1 + folds), cost, "Growing trees")
+
+        splits, ranks = FitTrees.unpack(fitted, 0)
+        final = RiskTree.of(
+            splits, ranks, variables, sorted(outcome_tags(outcome.samples, outcome.time))
+        )
+        leaves, unseen, sizes = leaves_of(splits, values), np.full(n, UNKNOWN, object), []
+        for k in range(1, folds + 1):
+            own, own_ranks = FitTrees.unpack(fitted, k)
+            names = GROUP_NAMES[len(set(own_ranks.values()))]
+            unseen[fold == k] = [
+                names[own_ranks[leaf]] if leaf else UNKNOWN
+                for leaf in leaves_of(own, values[:, fold == k])
+            ]
+            sizes.append(len(own))
+        groups = np.array([final.nodes[leaf]["risk_group"] for leaf in leaves], object)
+        apparent, held_out = (
+            comparison.as_variable("apparent", groups),
+            comparison.as_variable("out of fold", unseen),
+        )
+        parts = [np.flatnonzero((fold == k) & (unseen != UNKNOWN)) for k in range(1, folds + 1)]
+        c = pooled(
+            [
+                (rows, concordance(held_out.values[rows], outcome.take(rows).risk_sets))
+                for rows in parts
+                if len(rows)
+            ],
+            n,
+        )
+
+        low, high = interval(c.c, WIDENING * c.se)
+        headline = {
+            "n_splits": len(splits),
+            "variables": list(
+                dict.fromkeys(variables[s.variable].name for _, s in sorted(splits.items()))
+            ),
+            "groups": {
+                name: (groups == name).sum() for name in comparison.LEVELS if name in groups
+            },
+            "c_index": c.c,
+            "c_index_low": low,
+            "c_index_high": high,
+            "c_index_apparent": concordance(apparent.values, outcome.risk_sets).c,
+            "min_leaf": min_leaf,
+            "fold_splits": sizes,
+            **outcome.counts(),
+        }
+        by_sample = {
+            "leaf": leaves,
+            "risk_group": groups,
+            "fold": fold,
+            "risk_group_out_of_fold": unseen,
+        }
+        tables = {
+            "nodes": _nodes(final, {k: split.chi2 for k, split in splits.items()}, leaves, outcome),
+            "groups": pd.DataFrame(by_sample, outcome.samples.rename("sample")),
+            **group_curves([held_out, apparent], outcome, times, run),
+        }
+        return run.finish(
+            _grown(headline), headline, tables, tree_page, files={"tree.json": final.dumps()}
+        )
+
+
+def _nodes(
+    final: RiskTree, chi2: Mapping[int, float], leaves: Any, outcome: Outcome
+) -> pd.DataFrame:
+    rows, depths = [], np.array([int(leaf).bit_length() for leaf in leaves])
+    for number, node in final.nodes.items():
+        inside = leaves >> np.maximum(depths - number.bit_length(), 0) == number
+        row = {"node": number, "parent": number // 2 or None, "rule": final.rule(number)}
+        row |= {"n": inside.sum(), "events": outcome.event[inside].sum()}
+        rows.append(
+            row
+            | {key: node.get(key) for key in ("variable", "cutoff")}
+            | {"chi2": chi2.get(number), "risk_group": node.get("risk_group")}
+        )
+    return (
+        pd.DataFrame(rows)
+        .astype({"parent": "Int64", "cutoff": float, "chi2": float})
+        .set_index("node")
+    )
+
+
+def _grown(headline: Mapping[str, Any]) -> str:
+    if not (splits := headline["n_splits"]):
+        return "No split survives pruning: these covariates give no risk groups."
+    groups = ", ".join(f"{count:,} {name}" for name, count in headline["groups"].items())
+    c_index = in_words(*(headline[key] for key in ("c_index", "c_index_low", "c_index_high")))
+    return (
+        f"{splits} split{'s' * (splits > 1)}, on {', '.join(headline['variables'])}, "
+        f"give{'s' * (splits == 1)} the risk groups: {groups}. The cross-validated c-index is "
+        f"{c_index}; the apparent one is {headline['c_index_apparent']:.2f}."
+    )

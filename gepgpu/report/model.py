@@ -1,0 +1,130 @@
+"""The page for ``model``: the forest plot, and its tables."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from gepgpu.report.page import BLUE, GREY, INK, Figure, Page, Rows, cell
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+RATIO = {"term": "Term", "n": "Patients", "events": "Events", "hr": "Hazard ratio"}
+RATIO |= {"hr_low": "95% from", "hr_high": "to", "p": "p"}
+TABLES = {
+    "terms": (
+        "All together",
+        RATIO | {"r2": "Cumulative R-squared", "p_ph": "p, proportional hazards"},
+    ),
+    "steps": (
+        "Stepwise selection",
+        {
+            "step": "Step",
+            "action": "Action",
+            "covariate": "Covariate",
+            "n": "Patients",
+            "p": "p",
+            "r2": "R-squared",
+        },
+    ),
+    "univariate": (
+        "Each alone",
+        RATIO | {"r2": "R-squared", "chosen_in_bootstraps": "Share of bootstraps that chose it"},
+    ),
+    "time_dependent": ("Time-dependent", {"term": "Term", "model": "Model"} | RATIO),
+}
+MOST_ROWS, REACH = 60, 200  # the axis shows ratios up to this, either way
+
+
+def model_page(summary: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]) -> Page:
+    options, alone = summary["options"], tables["univariate"][:MOST_ROWS]
+    numbers = {
+        "Patients with every covariate": summary["samples_used"],
+        "Events": summary["n_events"],
+        "c-index, corrected": summary["c_index"],
+        "c-index, apparent": summary["c_index_apparent"],
+        "R-squared": summary["r2"],
+    }
+    caption = (
+        "With 95% intervals. A number's ratio is for one unit of it. An arrow runs off the axis."
+    )
+    forest = Figure(
+        "Hazard ratios",
+        caption,
+        partial(_forest, alone, tables["terms"]),
+        wide=True,
+        height=1.2 + 0.38 * len(alone),
+    )
+    rows = [
+        Rows(title, tables[name], headings, f"{name}.tsv", MOST_ROWS)
+        for name, (title, headings) in TABLES.items()
+        if name in tables
+    ]
+    described = tables["characteristics"]
+    names = {"covariate": "Covariate", "level": "", "n": "Patients", "all": "All", "test": "Test"}
+    headings = {column: names.get(column, column) for column in ("covariate", *described.columns)}
+    rows.append(
+        Rows("Patient characteristics", described, headings, "characteristics.tsv", MOST_ROWS)
+    )
+    selection = (
+        f" Covariates entered at a likelihood-ratio p below {options['enter']:g}, and left "
+        f"above {max(options['stay'], options['enter']):g}."
+    ) * options["stepwise"]
+    method = (
+        f"Cox models with {options['ties'].capitalize()}'s method for ties. Each covariate alone "
+        "uses "
+        f"all who have it, and the joint model those who have them all.{selection} p is Wald's. "
+        "R-squared is 1 - exp(-likelihood ratio / events), refitted as each one is added. The "
+        f"c-index is corrected by {options['bootstraps']:,} bootstraps that repeat all of that. "
+        "Proportional hazards are tested as by Grambsch and Therneau."
+    )
+    return Page("Clinical model", numbers, [forest], rows, method)
+
+
+def _forest(alone: pd.DataFrame, together: pd.DataFrame, axes: "Axes") -> None:
+    from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+
+    names = list(dict.fromkeys([*alone.index, *together.index[:MOST_ROWS]]))
+    ends = (
+        pd.concat([alone, together])[["hr_low", "hr_high"]].stack().dropna().clip(1 / REACH, REACH)
+    )
+    left, right = min([*ends, 1]) / 1.25, max([*ends, 1]) * 1.25
+    for table, shift, colour, label in (
+        (alone, -0.16, GREY, "alone"),
+        (together, 0.16, BLUE, "together"),
+    ):
+        for number, (name, row) in enumerate(table[table.index.isin(names)].iterrows()):
+            y, ratio = names.index(name) + shift, np.clip(row.hr, left, right)
+            axes.plot(np.clip([row.hr_low, row.hr_high], left, right), [y, y], color=colour)
+            marker = "s" if ratio == row.hr else "<" if row.hr < 1 else ">"
+            axes.plot(
+                ratio,
+                y,
+                marker,
+                color=colour,
+                markersize=5,
+                clip_on=False,
+                label=None if number else label,
+            )
+            text = f"{cell(row.hr)} ({cell(row.hr_low)} to {cell(row.hr_high)})"
+            axes.text(
+                1.02,
+                y,
+                text,
+                transform=axes.get_yaxis_transform(),
+                va="center",
+                size=8,
+                color=BLUE if colour == BLUE else "#59626b",
+            )
+    axes.axvline(1, color=INK, linewidth=0.6)
+    axes.set(xscale="log", xlim=(left, right), ylim=(len(names) - 0.5, -0.5), xlabel="hazard ratio")
+    axes.xaxis.set_major_locator(
+        LogLocator(subs=(1, 2, 5) if right / left > 4 else np.arange(1, 10, 0.5).tolist())
+    )
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda x, _: f"{x:g}"))
+    axes.xaxis.set_minor_formatter(NullFormatter())
+    axes.set_yticks(range(len(names)), [name[-44:] for name in names])
+    axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)

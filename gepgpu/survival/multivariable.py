@@ -1,0 +1,129 @@
+"""One multivariable Cox model in NumPy, with strata and either kind of ties.
+
+It starts the kernels' adjusted fits, and makes the thousands of fits of a bootstrapped stepwise
+selection, for which lifelines is too slow.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from cpu_fallback import contract as c
+from cpu_fallback.contract import Counts, Floats, Indices
+
+
+@dataclass(frozen=True)
+class Strata:
+    """Risk sets within strata: one design of ``Designs``."""
+
+    order: Indices
+    bounds: Indices
+    efron: bool
+
+    @cached_property
+    def events(self) -> tuple[Counts, Counts, Counts, Counts, Floats]:
+        """For each: its position, its time's three bounds, and the share of it gone before."""
+        tied = self.bounds[:, 2] - self.bounds[:, 1]
+        start, first, end = np.repeat(self.bounds, tied, axis=0).T.astype(np.int64)
+        turn = np.arange(len(first)) - np.repeat(np.cumsum(tied) - tied, tied)
+        return first + turn, start, first, end, self.efron * turn / (end - first)
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """The partial likelihood at some coefficients. Patients are in the order of the positions."""
+
+    strata: Strata
+    z: Floats
+    weights: Floats
+    denominators: Floats
+    means: Floats
+    loglik: float
+
+    @classmethod
+    def at(cls, beta: Floats, z: Floats, strata: Strata) -> "Sweep":
+        positions, start, first, end, share = strata.events
+        eta = z @ beta
+        eta -= eta.max()
+        weights = np.exp(eta)
+        # In extended precision where there is any, since a stratum's sums are a difference of two.
+        sums: Any = np.zeros(
+            (len(z) + 1, z.shape[1] + 1), np.longdouble if start.any() else np.float64
+        )
+        sums[1:, 0], sums[1:, 1:] = weights, weights[:, None] * z
+        np.cumsum(sums, axis=0, out=sums)
+        moments = (sums[end] - sums[start] - share[:, None] * (sums[end] - sums[first])).astype(
+            float
+        )
+        with np.errstate(all="ignore"):  # a step too far gives NaN, and is then halved
+            loglik = float(eta[positions].sum() - np.log(moments[:, 0]).sum())
+            return cls(strata, z, weights, moments[:, 0], moments[:, 1:] / moments[:, :1], loglik)
+
+    def expected(self, times: Floats | float = 1.0) -> Floats:
+        """Each patient's expected events, with a weight on each event's time."""
+        _, start, first, end, share = self.strata.events
+        step, n = times / self.denominators, len(self.z) + 1
+        # From the shortest time up, so that large late steps do not swamp the early ones.
+        changes: Any = np.bincount(end, step * (1 - share), n) + np.bincount(first, step * share, n)
+        changes = changes.astype(np.longdouble) - np.bincount(start, step, n)
+        return np.asarray(self.weights * np.cumsum(changes[::-1])[::-1][1:].astype(float))
+
+    def score(self, times: Floats | float = 1.0) -> Floats:
+        return np.asarray(((self.z[self.strata.events[0]] - self.means).T * times).sum(axis=1))
+
+    def information(self, times: Floats | float = 1.0) -> Floats:
+        return np.asarray(
+            (self.z.T * self.expected(times)) @ self.z - (self.means.T * times) @ self.means
+        )
+
+
+@dataclass(frozen=True)
+class Fit:
+    """
+    Attributes:
+        infinite: the terms whose coefficient runs off, and is large only because it was stopped.
+        chi2: the likelihood ratio against no covariates.
+        last: the sweep at the solution, on standardised terms.
+    """
+
+    coef: Floats
+    se: Floats
+    infinite: np.ndarray[tuple[int], np.dtype[np.bool_]]
+    chi2: float
+    last: Sweep
+
+    def martingale_residuals(self) -> Floats:
+        residuals = -self.last.expected()
+        residuals[self.last.strata.events[0]] += 1
+        return residuals[np.argsort(self.last.strata.order)]
+
+
+def fit_cox(covariates: Floats, strata: Strata) -> Fit:
+    """``covariates`` is (patients, terms). A term that carries no information stays at 0."""
+    scales = covariates.std(axis=0)
+    scales[scales <= c.FLAT * np.abs(covariates).max(axis=0, initial=0)] = np.inf
+    z = ((covariates - covariates.mean(axis=0)) / scales)[strata.order]
+    beta, gain = np.zeros(z.shape[1]), np.inf
+    null = now = Sweep.at(beta, z, strata)
+    floor = c.ADJUSTED_PIVOT * max(len(now.means), 1)
+    moving = np.zeros(len(beta))
+    for _ in range(c.ADJUSTED_SWEEPS):
+        sizes, axes = np.linalg.eigh(now.information())
+        variance = (axes / np.where(sizes > floor, sizes, np.inf)) @ axes.T
+        step = variance @ now.score()
+        gain, before = float(now.score() @ step), gain
+        if gain < c.ADJUSTED_GAIN or 0.01 * before < gain < c.ADJUSTED_SLOW_GAIN:
+            break
+        moving = step * min(1, 5 / np.abs(step).max())
+        while not (after := Sweep.at(beta + moving, z, strata)).loglik >= now.loglik - c.TIE * (
+            1 - now.loglik
+        ):
+            moving = moving / 2
+        beta, now = beta + moving, after
+    # Along an axis whose information has drained away, the coefficients were still running.
+    drained = axes[:, sizes <= 100 * floor]
+    infinite = np.abs(drained @ (drained.T @ beta)) > 0.05
+    se = np.where(infinite | np.isinf(scales), np.nan, np.sqrt(np.diag(variance)) / scales)
+    return Fit(beta / scales, se, infinite, max(2 * (now.loglik - null.loglik), 0.0), now)

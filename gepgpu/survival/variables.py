@@ -1,0 +1,236 @@
+"""Clinical variables as users name them: a column, a score, a feature, or a threshold on one.
+
+A threshold is matched against a pattern. Nothing that a user writes is ever evaluated.
+"""
+
+import operator
+import os
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from cpu_fallback.contract import Floats
+from gepgpu.cohort import Cohort
+from gepgpu.errors import InputError, examples
+from gepgpu.io.delimited import is_number
+from gepgpu.io.names import simplified
+from gepgpu.io.source import File
+from gepgpu.io.table import Table, load_table
+from gepgpu.run import Run
+from gepgpu.survival.marker import find_marker, is_apparent, rows_of, scores_table
+from gepgpu.survival.outcome import Outcome, OutcomeOptions
+
+MOST_LEVELS = 30
+RISK_ORDER = ("low", "intermediate", "high")
+COMPARISONS = {
+    "<=": operator.le,
+    ">=": operator.ge,
+    "!=": operator.ne,
+    "==": operator.eq,
+    "<": operator.lt,
+    ">": operator.gt,
+    "=": operator.eq,
+}
+_THRESHOLD = re.compile(rf"(.+?)\s*({'|'.join(COMPARISONS)})\s*(.+)")
+_FUNCTION = re.compile(r"(factor|log2)\((.+)\)")
+
+Names = str | Sequence[str]
+ScoreFiles: TypeAlias = File | pd.DataFrame | Sequence[File | pd.DataFrame]
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A value for each of a cohort's samples, NaN where missing. With ``levels``, their numbers."""
+
+    name: str
+    values: Floats
+    levels: tuple[str, ...] | None = None
+
+    def take(self, mask: np.ndarray[tuple[int, ...], np.dtype[np.bool_]]) -> "Variable":
+        return replace(self, values=self.values[mask])
+
+    def as_levels(self) -> "Variable":
+        if self.levels is not None:
+            return self
+        distinct = np.unique(self.values[~np.isnan(self.values)])
+        codes = np.where(np.isnan(self.values), np.nan, np.searchsorted(distinct, self.values))
+        return Variable(self.name, codes, tuple(f"{value:.15g}" for value in distinct))
+
+    def labels(self) -> np.ndarray[tuple[int, ...], np.dtype[np.object_]]:
+        """Each sample's level, or None."""
+        levels = np.array([*(self.levels or ()), None], object)
+        return np.asarray(levels[np.nan_to_num(self.values, nan=-1).astype(np.int64)])
+
+
+class Variables:
+    """Looks a name up in the clinical table, then in the tables of scores, then as a marker."""
+
+    def __init__(
+        self,
+        cohort: Cohort,
+        run: Run,
+        options: OutcomeOptions,
+        scores: ScoreFiles,
+        outcome: Outcome | None,
+    ) -> None:
+        if cohort.clinical is None:
+            raise InputError("This analysis needs a clinical table: Cohort(expression, clinical).")
+        self._cohort, self._run, self._options, self._outcome = cohort, run, options, outcome
+        self.count = len(cohort.samples)
+        self.tables = [cohort.clinical]
+        for each in [scores] if isinstance(scores, str | os.PathLike | pd.DataFrame) else scores:
+            self.tables.append(self._scores(each))
+
+    def predictors(self, names: Names, flag: str) -> list[Variable]:
+        """Commas separate names too, unless they belong to one."""
+        parts: list[str] = []
+        for name in [names] if isinstance(names, str | os.PathLike) else names:
+            text = str(name)
+            whole = self._column(text) or re.fullmatch(r"[^,]+[<>=]\s*-?\d+,\d+", text)
+            parts += [text] if whole else filter(None, map(str.strip, text.split(",")))
+        variables = [self.get(part, flag) for part in parts]
+        if (
+            repeated := pd.Index([variable.name for variable in variables])
+            .duplicated()
+            .nonzero()[0]
+            .tolist()
+        ):
+            raise InputError(f"{flag} names {variables[repeated[0]].name!r} twice.")
+        own = {simplified(self._options.time), simplified(self._options.event)}
+        if outcome := [variable.name for variable in variables if simplified(variable.name) in own]:
+            raise InputError(f"{flag} names {outcome[0]!r}, which is the outcome. Leave it out.")
+        return variables
+
+    def column_named(self, name: str) -> str:
+        """As it is spelt there, or empty."""
+        found = self._column(name)
+        return str(found[0].frame.columns[found[1]]) if found else ""
+
+    def get(self, name: str, flag: str) -> Variable:
+        plain = (
+            name.strip()
+            .replace("\N{LESS-THAN OR EQUAL TO}", "<=")
+            .replace("\N{GREATER-THAN OR EQUAL TO}", ">=")
+        )
+        if found := self._column(name):
+            return _read(*found, self._cohort)
+        if not _is_file(name) and (threshold := _THRESHOLD.fullmatch(plain)):
+            return _compared(self.get(threshold[1], flag), threshold[2], threshold[3], flag)
+        if call := _FUNCTION.fullmatch(plain):
+            inner = self.get(call[2], flag)
+            return inner.as_levels() if call[1] == "factor" else _log2(inner)
+        path, _, column = plain.rpartition(":") if not _is_file(plain) else (plain, "", "")
+        if _is_file(path) and scores_table(path) is not None:
+            table = self._scores(path)
+            variable = _read(
+                table,
+                table.require(
+                    column or ("score" if table.find("score") is not None else "risk_group"), flag
+                ),
+                self._cohort,
+            )
+            return replace(variable, name=f"{path}:{variable.name}")
+        label, values, trained = find_marker(
+            plain, self._cohort, self._options.transform, self._run, flag, self._outcome
+        )
+        if trained:
+            self._run.note(
+                f"{label} was built on these patients, so its effect here is optimistic."
+            )
+        return Variable(label, values.to_numpy(np.float64))
+
+    def _column(self, name: str) -> tuple[Table, int] | None:
+        """Punctuation is ignored, but age>65 is a threshold even beside a column age65."""
+        found = [
+            (table, column)
+            for table in self.tables
+            if (column := table.find(name)) is not None
+            and _signs(table.frame.columns[column]) == _signs(name)
+        ]
+        if len(found) > 1:
+            sources = examples(table.source for table, _ in found)
+            raise InputError(f"{name!r} is a column of {sources}. Say which, as in FILE:{name}.")
+        return found[0] if found else None
+
+    def _scores(self, given: File | pd.DataFrame) -> Table:
+        table = load_table(given, "scores")
+        self._run.add_input("scores", table.source)
+        if table.find("risk_group_out_of_fold") is not None:
+            names = {name: f"{name}_apparent" for name in ("score", "risk_group")}
+            names |= {f"{name}_out_of_fold": name for name in names}
+            table = replace(table, frame=table.frame.rename(columns=names))
+            self._run.note(
+                f"From {table.source}, score and risk_group are the out-of-fold ones, since these "
+                "patients built the signature. The others end in _apparent."
+            )
+        elif is_apparent(table):
+            self._run.note(
+                f"The model of {table.source} was built on these patients, so it flatters."
+            )
+        return table
+
+
+def _is_file(name: str) -> bool:
+    return os.path.isfile(name)  # noqa: PTH113 (Path raises on a name that is too long)
+
+
+def _signs(name: object) -> list[str]:
+    return re.findall(r"[<>=!,]|factor\(|log2\(", str(name))
+
+
+def _read(table: Table, column: int, cohort: Cohort) -> Variable:
+    name, rows = str(table.frame.columns[column]), rows_of(table, cohort)
+    cells, text = table.frame.iloc[:, column], table.text(column)
+    written = {cell for cell in text if cell}
+    numbers = sum(map(is_number, written))
+    declared = isinstance(cells.dtype, pd.CategoricalDtype)
+    # Among many numbers, a word is a mistake that must be pointed at, and no level.
+    if not declared and (numbers == len(written) or numbers > max(8, len(written) / 2)):
+        return Variable(name, np.append(table.numbers(column), np.nan)[rows])
+    if written:  # as in the levels None, Mild and Severe
+        text = [
+            cell or (raw if raw.lower() == "none" and raw is not None and kept else "")
+            for cell, raw, kept in zip(text, table.ids(column), cells.notna(), strict=True)
+        ]
+    levels = _levels(map(str, cells.cat.categories) if declared else None, text)
+    codes = {level.lower(): float(code) for code, level in enumerate(levels)}
+    values = np.array([*(codes.get(cell.lower(), np.nan) for cell in text), np.nan])
+    return Variable(name, values[rows], levels)
+
+
+def _levels(declared: Iterable[str] | None, text: list[str]) -> tuple[str, ...]:
+    """In any letter case. The first is the reference: low risk, or else the first by name."""
+    spelt: dict[str, str] = {}
+    for cell in filter(None, text if declared is None else declared):
+        spelt.setdefault(cell.strip().lower(), cell.strip())
+    if declared is not None:
+        return tuple(spelt.values())
+    risks = spelt.keys() <= set(RISK_ORDER)
+    return tuple(spelt[key] for key in sorted(spelt, key=RISK_ORDER.index if risks else None))
+
+
+def _compared(variable: Variable, sign: str, text: str, flag: str) -> Variable:
+    name, levels = f"{variable.name}{sign}{text}", [x.lower() for x in variable.levels or ()]
+    if variable.levels is None and is_number(text) and not re.fullmatch(r"-?[1-9]\d*,\d{3}", text):
+        bar = float(text.replace(",", "."))
+    elif sign in ("=", "==", "!=") and text.strip("'\"").lower() in levels:
+        bar = levels.index(text.strip("'\"").lower())
+    else:
+        wanted = (
+            f"= or != and one of {examples(variable.levels, 10)}"
+            if variable.levels
+            else "one plain number"
+        )
+        raise InputError(f"{flag} {name!r}: compare {variable.name!r} with {wanted}.")
+    holds = np.where(np.isnan(variable.values), np.nan, COMPARISONS[sign](variable.values, bar))
+    return Variable(name, holds, ("no", "yes"))
+
+
+def _log2(variable: Variable) -> Variable:
+    if variable.levels is not None or (variable.values <= 0).any():
+        raise InputError(f"log2({variable.name}) needs numbers above 0.")
+    return Variable(f"log2({variable.name})", np.log2(variable.values))
