@@ -46,14 +46,14 @@ def _gep4(value: Callable[[str], Floats]) -> Groups:
 
 
 def _mayo_2008(value: Callable[[str], Floats]) -> Groups:
-    """Dispenzieri et al. 2008. Smoldering myeloma always meets one criterion, so 1 is low."""
+    """Smoldering myeloma always meets one criterion, so 1 is low."""
     cells, m_protein, ratio = map(value, ("plasma_cells", "m_protein", "flc_ratio"))
     points = np.sum([cells >= 10, m_protein >= 3, (ratio <= 0.125) | (ratio >= 8)], axis=0)
     return _by_points(points - 1, cells + m_protein + ratio)
 
 
 def _two_twenty_twenty(value: Callable[[str], Floats]) -> Groups:
-    """Lakshman et al. 2018. The involved chain is the commoner, so either ratio will do."""
+    """The involved chain is the commoner, so either ratio will do."""
     cells, m_protein, ratio = map(value, ("plasma_cells", "m_protein", "flc_ratio"))
     points = np.sum([m_protein > 2, (ratio > 20) | (ratio < 0.05), cells > 20], axis=0)
     return _by_points(points, cells + m_protein + ratio)
