@@ -54,6 +54,18 @@ def copy_number_tables(genes, loci, samples):
     return frame(expression), frame(copy_number)
 
 
+def acgh_table(probes):
+    """One tumour, with 60 events of 5 to 5,000 probes."""
+    random, level = np.random.default_rng(0), np.zeros(probes)
+    for start in random.integers(probes, size=60):
+        level[start : start + int(5 * 1000 ** random.random())] += random.choice([-0.7, 0.4, 1])
+    values = (level + 0.18 * random.standard_t(8, probes)).round(4)
+    shares = np.cumsum(np.linspace(5, 1, 23))
+    chromosome = 1 + np.searchsorted(shares / shares[-1], np.arange(probes) / probes)
+    columns = {"chromosome": chromosome, "position": 10_000 * np.arange(probes), "s0": values}
+    return pd.DataFrame(columns, [f"p{i}" for i in range(probes)])
+
+
 def scan(tables, **options):
     return gepgpu.scan(gepgpu.Cohort(*tables), **options)
 

@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_limits
 
 import gepgpu
 from benchmarks import jobs
+from benchmarks.r import r_session
 
 REPEATS = 5
 PEER_ITEMS = 10_000
@@ -118,6 +119,20 @@ def correlate():
     return ours, jobs.PROBES, peer / jobs.PROBES
 
 
+def segment():
+    table = jobs.acgh_table(244_000)
+    with r_session("DNAcopy", probes=table) as r:
+        call = (
+            "segment(smooth.CNA(CNA(probes$s0, probes$chromosome, probes$position)), verbose = 0)"
+        )
+        ours, peer, result, ends = in_turn(
+            lambda: gepgpu.segment(copy_number=table, **ONE_THREAD),
+            lambda: r(f"{call}$output$loc.end"),
+        )
+    assert np.isin(ends, result.table.end).mean() > 0.9
+    return ours, len(table), peer / len(table)
+
+
 def main():
     jobs.describe_machine("survival")
     print("| Job | gepgpu, whole call | gepgpu, an item | Peer, an item | Ratio | Target |")
@@ -129,6 +144,7 @@ def main():
         ("`challenge`, all quintuplets of 70, 275 patients", challenge, 12),
         ("`discover`, 54,675 x 105", discover, 1),
         ("`correlate`, 54,675 x 92 x 1,000 permutations", correlate, 8),
+        ("`segment`, 244,000 probes", segment, 1),
     ]:
         with threadpool_limits(1):
             seconds, items, peer = measure()

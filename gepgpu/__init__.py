@@ -1,11 +1,13 @@
 """Gene expression profiling of cancer cohorts, on CUDA or on the CPU."""
 
+from gepgpu import vca
 from gepgpu.clinical.incidence import incidence
 from gepgpu.clinical.model import model
 from gepgpu.clinical.tree import tree
 from gepgpu.cohort import Cohort
 from gepgpu.conversion import convert
 from gepgpu.copy_number.correlate import correlate
+from gepgpu.copy_number.segment import segment
 from gepgpu.engine.doctor import doctor
 from gepgpu.errors import BackendError, ClusterError, GepgpuError, InputError
 from gepgpu.example.demo import demo
@@ -40,7 +42,9 @@ __all__ = [
     "model",
     "scan",
     "score",
+    "segment",
     "signatures",
     "simulate",
     "tree",
+    "vca",
 ]

@@ -77,7 +77,7 @@ class Cohort:
         else:
             self.matrix = load_matrix(expression, "expression", room, features, samples)
         self.clinical: Table | None = None
-        self.account = Account()
+        self.account = Account(notes=self.matrix.remarks())
         if table is not None:
             self._join(table)
 

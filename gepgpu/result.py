@@ -17,7 +17,7 @@ from gepgpu.report.page import Page, render
 from gepgpu.signature.definition import Signature
 from gepgpu.signature.stored import dumps
 
-SUMMARY, REPORT = "summary.json", "report.html"
+SUMMARY, REPORT, SEGMENTS = "summary.json", "report.html", "segments.seg"
 
 
 class Spooled:
@@ -73,7 +73,7 @@ class Result:
         inputs = [source["name"] for source in self.summary["inputs"].values()]
         with publishing(folder, inputs) as staging:
             for name, table in self.tables.items():
-                write_tsv(table, staging / f"{name}.tsv")
+                write_tsv(table, staging / (SEGMENTS if name == "segments" else f"{name}.tsv"))
             for name, spooled in self._spooled.items():
                 spooled.link(staging / f"{name}.parquet")
             signature = {"signature.json": dumps(self.signature)} if self.signature else {}

@@ -3,8 +3,10 @@
 import logging
 import math
 import os
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence, Set
 from contextlib import ExitStack
+from dataclasses import replace
 from numbers import Integral, Real
 from time import monotonic
 from typing import Any, Self
@@ -18,7 +20,7 @@ from gepgpu.errors import InputError, StorageError, check_count, examples
 from gepgpu.io.folders import Scratch, claiming
 from gepgpu.io.output import check_folder
 from gepgpu.io.source import File, Source, shown, without_secrets
-from gepgpu.matrix.load import MatrixLike
+from gepgpu.matrix.load import MatrixLike, load_matrix
 from gepgpu.matrix.matrix import Matrix, room_of
 from gepgpu.report.page import Page
 from gepgpu.result import REPORT, SUMMARY, Result, Spooled
@@ -37,7 +39,7 @@ class Run:
     Args:
         command: the analysis's name.
         arguments: all of its arguments, as ``locals()`` gives them on its first line. They must
-            include cohort, seed, out and the ENGINE_OPTIONS.
+            include seed, out and the ENGINE_OPTIONS, and usually do a cohort.
         outputs: the files that it will write, so that a bad ``out`` fails before the work.
     """
 
@@ -46,14 +48,15 @@ class Run:
     ) -> None:
         self.command, self._outputs = command, {*outputs, SUMMARY, REPORT}
         self.options = dict(arguments)
-        cohort, self._out = self.options.pop("cohort"), self.options.pop("out")
-        if not isinstance(cohort, Cohort):
+        cohort, self._out = self.options.pop("cohort", None), self.options.pop("out")
+        if "cohort" in arguments and not isinstance(cohort, Cohort):
             raise TypeError(f"{command} takes a gepgpu.Cohort, not {type(cohort).__name__}")
         check_count("--seed", self.options["seed"], 0)
         self.account = Account()
         self.inputs: dict[str, Source] = {}
         self._spooled: list[Spooled] = []
-        self.add_cohort(cohort)
+        if cohort is not None:
+            self.add_cohort(cohort)
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
@@ -95,6 +98,17 @@ class Run:
             stream=not room.may_hold,
             scratch=room.folder,
         )
+
+    def matrix(self, given: MatrixLike | Cohort, role: str) -> Matrix:
+        """A further matrix. A cohort stands for its own, which is how an array gets its ids."""
+        if isinstance(given, Cohort):
+            name = re.sub("^the expression ", f"the {role} ", given.matrix.source.name)
+            matrix = replace(given.matrix, source=replace(given.matrix.source, name=name))
+        else:
+            matrix = load_matrix(given, role, room_of(self.engine))
+        self.inputs[role.replace(" ", "_")] = matrix.source
+        self.account.notes += matrix.remarks()
+        return matrix
 
     def spool(self) -> Spooled:
         """A file for a table too large for memory. It outlives the run, unless that fails."""

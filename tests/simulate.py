@@ -1,11 +1,14 @@
 """Small simulated inputs, and slow, plain versions of the statistics to compare with."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 from scipy.optimize import brentq
 from scipy.special import logsumexp, softmax
 
 from gepgpu import Cohort
+from gepgpu.example.planted import Planted
 
 
 def frame(values, prefix="g"):
@@ -92,3 +95,22 @@ def smoldering_table(patients=400, seed=0, effect=1.0):
     end = random.uniform(24, 96, patients)
     truth = np.select(cases, ["high", "intermediate"], "low")
     return table.assign(time=np.minimum(time, end).round(1), event=1 * (time <= end), truth=truth)
+
+
+def karyotype_tables(genes=600, samples=80, seed=0):
+    """Myeloma's events, from ``simulate``. No gene of 17p follows its copy number; one is TP53."""
+    planted = Planted.draw(genes, samples, 300, genes // 4, 0, seed)
+    on_17p = planted.genes.index[planted.arms.index[planted.genes.arm] == "17p"]
+    planted.genes.loc[on_17p, "dosage_slope"] = 0
+    planted.genes["dosage_slope"] *= 2.5
+    place, ids = ["chromosome", "start", "end"], planted.samples.index
+    return SimpleNamespace(
+        expression=pd.DataFrame(np.vstack(list(planted.expression())), planted.genes.index, ids),
+        copy_number=pd.DataFrame(np.vstack(list(planted.copy_number())), planted.loci.index, ids),
+        genes=planted.genes[place].assign(
+            symbol=planted.genes.index.where(planted.genes.index != on_17p[0], "TP53")
+        ),
+        loci=planted.loci[place],
+        segments=planted.segments()[[*place, "seg.mean"]].reset_index(),
+        events=planted.segments()[["region", "call"]].reset_index(),
+    )

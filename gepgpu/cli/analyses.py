@@ -10,12 +10,22 @@ from gepgpu.cli.options import (
     Adjust,
     Backend,
     Clinical,
+    Clip,
     CompetingValue,
+    CopyNumber,
+    Cutoff,
     Event,
     EventValue,
     Expression,
+    Fdr,
+    Genome,
+    Loci,
+    MaxDistance,
     MemoryLimit,
+    OnlyThese,
     Out,
+    Positions,
+    SamplesIn,
     Scheduler,
     Seed,
     Strata,
@@ -127,25 +137,19 @@ def challenge_command(
 def correlate_command(
     *,
     expression: Expression,
-    copy_number: Annotated[str, option(INPUT, "Loci x samples, or a SEG file.", "FILE")],
-    genes: Annotated[
-        str | None, option(INPUT, "Each gene's chromosome, start and end, or cytoband.", "FILE")
-    ] = None,
-    loci: Annotated[str | None, option(INPUT, "The same for each locus.", "FILE")] = None,
-    genome: Annotated[str | None, option(INPUT, "hg18, hg19 or hg38.", "BUILD")] = None,
-    clinical: Annotated[str | None, option(INPUT, "Use only these samples.", "FILE")] = None,
-    samples_in: Annotated[
-        str | None, option(INPUT, "columns or rows, where the ids cannot tell.", "AXIS")
-    ] = None,
+    copy_number: CopyNumber,
+    genes: Positions = None,
+    loci: Loci = None,
+    genome: Genome = None,
+    clinical: OnlyThese = None,
+    samples_in: SamplesIn = None,
     transform: Transform = None,
-    clip: Annotated[float | None, option(INPUT, "Limit copy number to +-X.", "X")] = None,
-    max_distance: Annotated[
-        int, option(ANALYSIS, "The furthest that a gene's nearest locus may be.", "BASES")
-    ] = 10_000_000,
+    clip: Clip = None,
+    max_distance: MaxDistance = 10_000_000,
     method: Annotated[str, option(ANALYSIS, "pearson or spearman.", "NAME")] = "pearson",
     permutations: Annotated[int, option(ANALYSIS, "Of the samples, for the FDR.", "N")] = 1000,
-    fdr: Annotated[float, option(ANALYSIS, "The FDR that sets the cutoff.", "X")] = 0.05,
-    cutoff: Annotated[float | None, option(ANALYSIS, "A fixed cutoff on r instead.", "R")] = None,
+    fdr: Fdr = 0.05,
+    cutoff: Cutoff = None,
     all_pairs: Annotated[
         bool, option(ALL_PAIRS, "Also every gene against every locus.", None, "--all-pairs")
     ] = False,

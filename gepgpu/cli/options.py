@@ -60,3 +60,19 @@ Strata = Annotated[
 At = Annotated[
     list[float] | None, option(ANALYSIS, "A time to give estimates at. Repeatable.", "TIME")
 ]
+CopyNumber = Annotated[str, option(INPUT, "Loci x samples, or a SEG file.", "FILE")]
+Positions = Annotated[
+    str | None, option(INPUT, "Each gene's chromosome, start and end, or cytoband.", "FILE")
+]
+Loci = Annotated[str | None, option(INPUT, "Each locus's or probe's position.", "FILE")]
+Genome = Annotated[str | None, option(INPUT, "hg18, hg19 or hg38.", "BUILD")]
+OnlyThese = Annotated[str | None, option(INPUT, "Use only these samples.", "FILE")]
+SamplesIn = Annotated[
+    str | None, option(INPUT, "columns or rows, where the ids cannot tell.", "AXIS")
+]
+Clip = Annotated[float | None, option(INPUT, "Limit copy number to +-X.", "X")]
+MaxDistance = Annotated[
+    int, option(ANALYSIS, "The furthest that a gene's nearest locus may be.", "BASES")
+]
+Fdr = Annotated[float, option(ANALYSIS, "The FDR that sets the cutoff.", "X")]
+Cutoff = Annotated[float | None, option(ANALYSIS, "A fixed cutoff on r instead.", "R")]

@@ -1,6 +1,7 @@
 """What every analysis's command does with its flags."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,5 +25,9 @@ def run_analysis(
             stream="workers" in options or "scheduler" in options,
             scratch=scratch,
         )
-        typer.echo(analysis(cohort, **options))
+        run_without_cohort(partial(analysis, cohort), **options)
+
+
+def run_without_cohort(analysis: Callable[..., Result], **options: Any) -> None:
+    typer.echo(analysis(**{name: value for name, value in options.items() if value is not None}))
     typer.echo(f"Report: {Path(options['out'], REPORT)}")

@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cpu_fallback.contract import TIE
 from gepgpu.cohort import Cohort
 from gepgpu.copy_number.all_pairs import correlate_all
-from gepgpu.copy_number.correlation import METHODS, Method, correlation_p
+from gepgpu.copy_number.correlation import METHODS, Method
 from gepgpu.copy_number.distinct import DistinctLoci
-from gepgpu.copy_number.extremes import limit_extremes
-from gepgpu.copy_number.own_locus import Pairs, fdr_curve, observed_r, own_loci
-from gepgpu.copy_number.pairing import NO_LOCUS, Pairing, PairingOptions, pair
+from gepgpu.copy_number.own_locus import Pairs, own_loci
+from gepgpu.copy_number.pairing import NO_LOCUS, PairingOptions, pair, refuse_unpaired
+from gepgpu.copy_number.ratios import limit_extremes
+from gepgpu.copy_number.sensitive import PAPER_CUTOFF, sensitive_genes
 from gepgpu.engine.permutations import MAX_PERMUTATIONS, Permutations
 from gepgpu.engine.shelves import Access, Feed
-from gepgpu.errors import InputError, check_choice, check_count, check_fraction, examples
+from gepgpu.errors import check_choice, check_count, check_fraction
 from gepgpu.genome.positions import GenomeAxis
 from gepgpu.io.source import File
 from gepgpu.matrix.load import MatrixLike
@@ -27,10 +27,7 @@ from gepgpu.report.correlate import correlate_page
 from gepgpu.result import Result
 from gepgpu.run import Run
 
-PAPER_CUTOFF = 0.35
 PAIR_PERMUTATIONS = 20
-GRID = np.arange(-100, 101) / 100  # the cutoffs of fdr.tsv
-DIGITS = 12  # values of r that agree this far are one cutoff
 
 
 def correlate(
@@ -101,13 +98,8 @@ def correlate(
             expression=on_log_scale(run.ready(pairing.expression), transform, run.engine),
             copy_number=limit_extremes(run.ready(pairing.copy_number), clip, run),
         )
-        if not all_pairs and (pairing.own == NO_LOCUS).all():
-            raise InputError(
-                f"No gene has a locus. {pairing.expression.source} has "
-                f"{examples(pairing.expression.features, 3)}; {pairing.copy_number.source} has "
-                f"{examples(pairing.copy_number.features, 3)}. Name the rows alike, or give "
-                "--genes and --loci with positions on the same chromosomes."
-            )
+        if not all_pairs:
+            refuse_unpaired(pairing)
         how = Method.named(method, pairing.expression, pairing.copy_number)
         shuffles = Permutations(permutations, len(pairing.expression.samples), seed)
         axis = GenomeAxis.spanning(pd.concat([pairing.genes, pairing.loci]), genome)
@@ -122,7 +114,7 @@ def correlate(
             feed, places = own_loci(how.view(pairing.copy_number), own)
         expression = Feed(how.view(pairing.expression), Access.AGAIN)
         pairs = Pairs(expression, feed, np.flatnonzero(pairing.own != NO_LOCUS), places, how.ranked)
-        headline, tables = _sensitive_genes(pairing, pairs, how, shuffles, fdr, cutoff, run)
+        headline, tables = sensitive_genes(pairing, pairs, how, shuffles, fdr, cutoff, run)
         if everything:
             headline |= everything.headline
             tables["pairs_fdr"] = everything.curve
@@ -134,74 +126,6 @@ def correlate(
 
 def _outputs(*, all_pairs: bool) -> list[str]:
     return ["genes.tsv", "fdr.tsv", *(["pairs.parquet", "pairs_fdr.tsv"] if all_pairs else [])]
-
-
-def _sensitive_genes(
-    pairing: Pairing,
-    pairs: Pairs,
-    method: Method,
-    permutations: Permutations,
-    level: float,
-    cutoff: float | None,
-    run: Run,
-) -> tuple[dict[str, Any], dict[str, pd.DataFrame]]:
-    own, placed = pairing.own, pairs.genes
-    r, n = np.full(len(own), np.nan), np.zeros(len(own), np.int64)
-    r[placed], n[placed] = observed_r(run.engine, pairs)
-    status = np.select(
-        [own == NO_LOCUS, n == 0, n < method.min_samples, np.isnan(r)],
-        ["no_locus", "missing", "too_few_samples", "constant"],
-        "ok",
-    )
-    r[status != "ok"] = np.nan
-    tested = np.flatnonzero(status == "ok")
-
-    # Only a positive r is a candidate: a gain raises expression.
-    rounded = r.round(DIGITS)
-    candidates, which = np.unique(rounded[r > TIE], return_inverse=True)
-    cutoffs = np.unique(np.concatenate([GRID, candidates, [cutoff or PAPER_CUTOFF]]))
-    pairs = replace(pairs, genes=tested, loci=pairs.loci[status[placed] == "ok"])
-    curve = fdr_curve(run.engine, pairs, r[tested], cutoffs, permutations)
-    rates = curve.fdr.to_numpy()[np.searchsorted(cutoffs, candidates)]
-    if cutoff is None and (rates <= level).any():
-        cutoff = float(candidates[rates <= level][0])
-    # A gene's own FDR is the lowest of any cutoff that would include it.
-    gene_fdr = np.where(np.isnan(r) | (permutations.count == 0), np.nan, 1.0)
-    gene_fdr[r > TIE] = np.minimum.accumulate(rates)[which]
-    sensitive = r >= (np.inf if cutoff is None else cutoff - TIE)
-
-    columns = {
-        "locus": np.array([*pairing.copy_number.features.tolist(), None], object)[own],
-        "n": n,
-        "r": r,
-        "p": correlation_p(r, n),
-        "fdr": gene_fdr,
-        "sensitive": sensitive,
-        "status": status.astype(object),
-    }
-    if (known := pairing.genes.chromosome != "").any():
-        columns["chromosome"] = pairing.genes.chromosome.where(known).to_numpy()
-        columns |= {
-            end: pairing.genes[end].round().astype("Int64").array for end in ("start", "end")
-        }
-    table = run.by_feature(pairing.expression, columns).iloc[
-        np.argsort(-r.round(10), kind="stable")
-    ]
-    headline = {
-        "cutoff": cutoff,
-        "n_sensitive": sensitive.sum(),
-        "fdr": None if cutoff is None else curve.fdr[cutoff],
-        "n_features": len(table),
-        "n_tested": len(tested),
-        "paper_cutoff": {
-            "cutoff": PAPER_CUTOFF,
-            "n_sensitive": curve.observed[PAPER_CUTOFF],
-            "fdr": curve.fdr[PAPER_CUTOFF],
-        },
-        "matched_by": pairing.matched_by,
-        "statuses": table.status.value_counts(),
-    }
-    return headline, {"genes": table, "fdr": curve.loc[GRID]}
 
 
 def _finding(headline: Mapping[str, Any], min_r: float, permutations: int) -> str:

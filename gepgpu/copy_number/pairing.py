@@ -1,6 +1,5 @@
 """Joins expression to copy number by sample, and gives each gene its own locus."""
 
-import re
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,12 +10,19 @@ from gepgpu.cohort import GOOD_MATCH, Cohort, join, oriented, overlap, respelt, 
 from gepgpu.copy_number.segments import Segments
 from gepgpu.errors import InputError, check_choice, check_count, examples
 from gepgpu.genome.builds import BUILDS
-from gepgpu.genome.positions import by_cytoband, midpoints, nearest, positions_of, unplaced
+from gepgpu.genome.positions import (
+    CYTOBAND,
+    by_cytoband,
+    midpoints,
+    nearest,
+    positions_of,
+    unplaced,
+)
 from gepgpu.io.names import names_features, names_samples
 from gepgpu.io.seg import is_seg
 from gepgpu.io.source import File
 from gepgpu.io.table import Table, load_table
-from gepgpu.matrix.load import MatrixLike, load_matrix
+from gepgpu.matrix.load import MatrixLike
 from gepgpu.matrix.matrix import Matrix, room_of
 from gepgpu.run import Run
 
@@ -42,6 +48,8 @@ class Pairing:
     Attributes:
         own: for each gene, its row of ``copy_number``, or NO_LOCUS.
         matched_by: how many genes found their locus in each way.
+        annotation: the table that gave the genes' positions.
+        segments: what ``copy_number`` was read from, if it was no matrix.
     """
 
     expression: Matrix
@@ -50,6 +58,8 @@ class Pairing:
     loci: pd.DataFrame
     own: Counts
     matched_by: dict[str, int]
+    annotation: Table | None
+    segments: Segments | None = None
 
 
 def pair(cohort: Cohort, options: PairingOptions, run: Run) -> Pairing:
@@ -59,6 +69,7 @@ def pair(cohort: Cohort, options: PairingOptions, run: Run) -> Pairing:
         check_choice("--samples-in", options.samples_in, ("columns", "rows"))
     check_count("--max-distance", options.max_distance, 0)
     genes, loci = _table(options.genes, "genes", run), _table(options.loci, "loci", run)
+    genes = genes or _own_positions(cohort.expression)
     if not is_seg(options.copy_number):
         return _pair_matrices(cohort, genes, loci, options, run)
     if genes is None or loci is not None:
@@ -76,19 +87,26 @@ def pair(cohort: Cohort, options: PairingOptions, run: Run) -> Pairing:
     _check_units([by_cytoband(genes), False], options.genome, run)
     copy_number, spans, own = segments.at(positions, samples, run.account, room_of(run.engine))
     matched = {"segment": int((own != NO_LOCUS).sum())}
-    return Pairing(expression.select(samples), copy_number, positions, spans, own, matched)
+    return Pairing(
+        expression.select(samples), copy_number, positions, spans, own, matched, genes, segments
+    )
+
+
+def refuse_unpaired(pairing: Pairing) -> None:
+    if (pairing.own == NO_LOCUS).all():
+        raise InputError(
+            f"No gene has a locus. {pairing.expression.source} has "
+            f"{examples(pairing.expression.features, 3)}; {pairing.copy_number.source} has "
+            f"{examples(pairing.copy_number.features, 3)}. Name the rows alike, or give "
+            "--genes and --loci with positions on the same chromosomes."
+        )
 
 
 def _pair_matrices(
     cohort: Cohort, genes: Table | None, loci: Table | None, options: PairingOptions, run: Run
 ) -> Pairing:
-    expression, given = cohort.expression, options.copy_number
-    if isinstance(given, Cohort):
-        name = re.sub("^the expression ", "the copy number ", given.matrix.source.name)
-        copy_number = replace(given.matrix, source=replace(given.matrix.source, name=name))
-    else:
-        copy_number = load_matrix(given, "copy number", room_of(run.engine))
-    run.inputs["copy_number"] = copy_number.source
+    expression, copy_number = cohort.expression, run.matrix(options.copy_number, "copy number")
+    loci = loci or _own_positions(copy_number)
     if cohort.clinical is None and _samples_in_rows(expression, copy_number, genes, options, run):
         expression = transposed(expression, run.account)
     copy_number = oriented(copy_number, expression.samples, run.account)
@@ -121,7 +139,14 @@ def _pair_matrices(
         )
     matched = {"name": len(has), "position": int((own != named).sum())}
     both = expression.select(samples), copy_number.select(samples)
-    return Pairing(*both, gene_positions, locus_positions, own, matched)
+    return Pairing(*both, gene_positions, locus_positions, own, matched, genes)
+
+
+def _own_positions(matrix: Matrix) -> Table | None:
+    table = matrix.annotation
+    return (
+        table if table and (not by_cytoband(table) or table.find(*CYTOBAND) is not None) else None
+    )
 
 
 def _table(given: pd.DataFrame | File | None, role: str, run: Run) -> Table | None:

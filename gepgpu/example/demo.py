@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 
+from gepgpu import vca
 from gepgpu.clinical.model import model
 from gepgpu.clinical.tree import tree
 from gepgpu.cohort import Cohort
@@ -23,40 +24,55 @@ from gepgpu.survival.scan import scan
 from gepgpu.survival.score import score
 
 SIGNATURE_SIZE = 5
-SAVED = {"discover": ["signature.json"], "tree": ["tree.json"]}
+STEPS: dict[str, Callable[..., Result]] = {
+    **{
+        step.__name__: step
+        for step in (scan, challenge, discover, score, cutpoint, model, tree, correlate)
+    },
+    "vca-train": vca.train,
+    "vca-predict": vca.predict,
+    "vca-evaluate": vca.evaluate,
+}
+SAVED = {"discover": ["signature.json"], "tree": ["tree.json"], "vca-train": ["model.json"]}
 
 
 def demo(*, out: File, backend: str = "auto", threads: int | None = None) -> dict[str, Result]:
     """Write the example inputs and each analysis's results under ``out``, printing as it goes."""
     folder = Path(out)
-    inputs, chosen = folder / "inputs", folder / "signature"
     with Engine(folder, backend=backend, threads=threads):
         pass  # it refuses bad options before anything is written
-    for name in "scan", "challenge", "discover", "score", "cutpoint", "model", "tree", "correlate":
+    for name in STEPS:
         check_folder(folder / name, [SUMMARY, REPORT, *SAVED.get(name, [])])
-    with publishing(inputs) as staging:
+    with publishing(folder / "inputs") as staging:
         for file in (files("gepgpu.example") / "data").iterdir():
             (staging / file.name).write_bytes(file.read_bytes())
-    shared = ({} if backend == "auto" else {"backend": backend}) | {"threads": threads}
+    shared = {"backend": None if backend == "auto" else backend, "threads": threads}
     results = {}
 
-    def run(about: str, analysis: Callable[..., Result], **flags: Any) -> Result:
-        name = analysis.__name__
+    def run(about: str, name: str, **flags: Any) -> Result:
         flags = {
             k: v for k, v in (flags | shared | {"out": folder / name}).items() if v is not None
         }
         print(f"# {about}\n$ {_command(name, flags)}", flush=True)
-        cohort = Cohort(flags.pop("expression", None), flags.pop("clinical", None))
-        results[name] = analysis(cohort, **flags)
+        given = [flags.pop(key, None) for key in ("expression", "clinical")]
+        results[name] = STEPS[name](*[Cohort(*given)] if any(given) else [], **flags)
         print(f"{results[name]}\nReport: {folder / name / REPORT}\n", flush=True)
         return results[name]
 
+    _breast(run, folder)
+    _endometrial(run, folder)
+    print(f"The inputs are in {folder / 'inputs'}, with their credits in README.md.")
+    return results
+
+
+def _breast(run: Callable[..., Result], folder: Path) -> None:
+    inputs, chosen = folder / "inputs", folder / "signature"
     breast = {
         "expression": inputs / "breast_expression.tsv.gz",
         "clinical": inputs / "breast_clinical.tsv",
     }
     about = "Which of 76 genes predict distant metastasis in 198 breast tumours (GSE7390)?"
-    genes = run(about, scan, **breast, permutations=10_000).table
+    genes = run(about, "scan", **breast, permutations=10_000).table
 
     # As GEP5 was drawn from GEP70: the five smallest p-values, each with its direction.
     directions = pd.DataFrame({"direction": (genes.coef > 0).map({True: "up", False: "down"})})
@@ -68,7 +84,7 @@ def demo(*, out: File, backend: str = "auto", threads: int | None = None) -> dic
             (staging / f"{name}.tsv").write_bytes(b"".join([header, *half]))
     run(
         "Do the five best genes make the best quintuplet? Score them all.",
-        challenge,
+        "challenge",
         **breast,
         signature=chosen / "signature.tsv",
         pool=chosen / "pool.tsv",
@@ -77,52 +93,78 @@ def demo(*, out: File, backend: str = "auto", threads: int | None = None) -> dic
     )
     run(
         "Build a signature on every other patient. How would it do on patients it never saw?",
-        discover,
+        "discover",
         expression=breast["expression"],
         clinical=chosen / "training.tsv",
     )
     run(
         "Freeze it, and score the other half.",
-        score,
+        "score",
         expression=breast["expression"],
         clinical=chosen / "validation.tsv",
         signature=folder / "discover/signature.json",
     )
     run(
         "Which tumour size best divides the patients, and is that more than chance?",
-        cutpoint,
+        "cutpoint",
         clinical=breast["clinical"],
         marker="size",
     )
     run(
         "In the other half, does the signature add to what the clinic knows?",
-        model,
+        "model",
         clinical=chosen / "validation.tsv",
         scores=folder / "score/scores.tsv",
         covariate="size>2,er,score",
     )
     run(
         "Do the clinical variables alone give risk groups?",
-        tree,
+        "tree",
         clinical=breast["clinical"],
         covariate="age,size,grade,er",
     )
-    run(
-        "Which genes follow DNA copy number in 95 endometrial tumours (CPTAC)?",
-        correlate,
-        expression=inputs / "endometrial_expression.tsv.gz",
-        copy_number=inputs / "endometrial_copy_number.tsv.gz",
-        genes=inputs / "endometrial_genes.tsv.gz",
-        genome="hg38",
-        all_pairs=True,
-        min_r=0.6,
+
+
+def _endometrial(run: Callable[..., Result], folder: Path) -> None:
+    expression, copy_number, genes = (
+        folder / f"inputs/endometrial_{name}.tsv.gz"
+        for name in ("expression", "copy_number", "genes")
     )
-    print(f"The inputs are in {inputs}, with their credits in README.md.")
-    return results
+    paired = {
+        "expression": expression,
+        "copy_number": copy_number,
+        "genes": genes,
+        "genome": "hg38",
+    }
+    about = "Which genes follow DNA copy number in 95 endometrial tumours (CPTAC)?"
+    run(about, "correlate", **paired, all_pairs=True, min_r=0.6)
+    samples = pd.read_csv(expression, sep="\t", nrows=0).columns[1:].to_series(name="sample")
+    with publishing(split := folder / "tumours") as staging:
+        samples.drop(samples[2::3]).to_csv(staging / "training.tsv", index=False)
+        samples[2::3].to_csv(staging / "validation.tsv", index=False)
+    about = "In two thirds of them, learn to call gains and losses from expression."
+    run(about, "vca-train", **paired, clinical=split / "training.tsv", threshold=0.2, folds=5)
+    about = "Give the karyotypes of the others, from expression alone."
+    run(
+        about,
+        "vca-predict",
+        expression=expression,
+        clinical=split / "validation.tsv",
+        model=folder / "vca-train/model.json",
+    )
+    about = "How right are those calls?"
+    run(
+        about,
+        "vca-evaluate",
+        calls=folder / "vca-predict/calls.tsv",
+        truth=copy_number,
+        loci=genes,
+        genome="hg38",
+    )
 
 
 def _command(name: str, flags: dict[str, Any]) -> str:
-    words = ["gepgpu", name]
+    words = ["gepgpu", *name.split("-")]
     for flag, value in flags.items():
         words += ["--" + flag.replace("_", "-"), *([] if value is True else [str(value)])]
     return shlex.join(words)

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from gepgpu.genome.builds import HUMAN, band_span
+from gepgpu.genome.builds import ACROCENTRIC, HUMAN, band_span
 from gepgpu.io.tiles import Block
 
 BUILD = "hg38"
-ACROCENTRIC = ("13", "14", "15", "21", "22")  # their short arms carry almost no genes
 
 # As in myeloma: the share of samples with each event, and the trisomies of hyperdiploid ones.
 EVENTS = {"1q": ("gain", 0.4), "1p": ("loss", 0.2), "13q": ("loss", 0.45), "17p": ("loss", 0.1)}

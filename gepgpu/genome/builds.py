@@ -8,6 +8,7 @@ import pandas as pd
 
 BUILDS = ("hg18", "hg19", "hg38")
 HUMAN = (*map(str, range(1, 23)), "X", "Y")
+ACROCENTRIC = ("13", "14", "15", "21", "22")  # their short arms carry almost no genes
 
 _ALIASES = {"23": "X", "24": "Y", "25": "MT", "M": "MT"}
 _BANDS = re.compile(r"(?:chr)?(\d+|[xy]) ?([pq][\d.]*)(?:ter)?(?:-(?:\d+|[xy])?([pq][\d.]*))?")

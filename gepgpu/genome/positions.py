@@ -7,7 +7,7 @@ import pandas as pd
 
 from cpu_fallback.contract import Counts, Floats
 from gepgpu.errors import InputError, examples
-from gepgpu.genome.builds import HUMAN, band_span, chromosome_lengths, chromosome_name
+from gepgpu.genome.builds import BUILDS, HUMAN, band_span, chromosome_lengths, chromosome_name
 from gepgpu.io.seg import CHROMOSOME, END, START
 from gepgpu.io.table import Table
 
@@ -28,6 +28,11 @@ def by_cytoband(table: Table) -> bool:
     return table.find(*CHROMOSOME) is None or table.find(*START, *POSITION) is None
 
 
+def read_positions(table: Table, build: str | None) -> pd.DataFrame:
+    """A row for each of the table's."""
+    return _from_bands(table, build) if by_cytoband(table) else _from_columns(table, build)
+
+
 def positions_of(ids: pd.Index, table: Table, build: str | None, notes: list[str]) -> pd.DataFrame:
     """A row for each id. One that the table lacks, or puts in two places, is unplaced."""
     column = table.id_column(ids)
@@ -37,7 +42,7 @@ def positions_of(ids: pd.Index, table: Table, build: str | None, notes: list[str
             f"No id in {table.source} is in its matrix. It has {examples(listed)}; "
             f"the matrix has {examples(ids)}. Spell them alike in both."
         )
-    positions = _from_bands(table, build) if by_cytoband(table) else _from_columns(table, build)
+    positions = read_positions(table, build)
     if listed.equals(ids):
         return positions
     positions = positions.set_axis(listed)[
@@ -142,7 +147,20 @@ class GenomeAxis:
         edges = np.cumsum([0.0, *(known.get(name, ends[name] + 1) for name in names)])
         return cls(names, edges / edges[-1], edges[-1])
 
+    @classmethod
+    def of_regions(cls, regions: pd.DataFrame, build: str | None) -> "GenomeAxis":
+        axis = cls.spanning(regions, build or BUILDS[-1])
+        assert axis is not None
+        return axis
+
     def place(self, positions: pd.DataFrame) -> Floats:
         """From 0 to 1, or NaN."""
         offsets = positions.chromosome.map(dict(zip(self.names, self.edges, strict=False)))
         return np.asarray(offsets.to_numpy(np.float64) + midpoints(positions) / self.bases)
+
+    def spans(self, positions: pd.DataFrame) -> tuple[Floats, Floats]:
+        """Where each starts and ends, from 0 to 1 and within its chromosome."""
+        at = pd.Index(self.names).get_indexer(positions.chromosome)
+        left, right = np.where(at < 0, np.nan, self.edges[at]), self.edges[at + 1]
+        start, end = (left + positions[x].to_numpy(float) / self.bases for x in ("start", "end"))
+        return np.minimum(start, right), np.minimum(end, right)

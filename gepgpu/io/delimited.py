@@ -6,22 +6,22 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from operator import itemgetter
-from typing import TypeVar
+from typing import Any, TextIO, TypeVar
 
 import pyarrow as pa
 
 from gepgpu.errors import InputError
-from gepgpu.io.source import File, open_binary, reading, suffixes
+from gepgpu.io.names import names_samples
+from gepgpu.io.source import COMPRESSIONS, File, open_binary, reading, suffixes
 
 Row = tuple[int, list[str]]  # the line's number, and its cells
 _Line = TypeVar("_Line")
 
 HEAD_LINES = 100  # the layout is judged from these
 FEWEST_LINES, HEAD_CELLS, HEAD_CHARACTERS = 8, 2**18, 2**21
-COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".lz4": "lz4", ".zst": "zstd"}
 SEPARATORS = "\t;,|"  # in order of preference; runs of spaces are the last resort
 _NUMBER = re.compile(r"\s*[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?\s*")
 
@@ -34,17 +34,34 @@ class Delimited:
     rows: Iterator[Row]
     separator: str
 
+    def peek(self) -> tuple[list[Row], "Delimited"]:
+        """The first rows, and the table with them still to come."""
+        head = _head(self.rows, lambda row: len(row[1]), HEAD_CELLS)
+        return head, replace(self, rows=chain(head, self.rows))
+
 
 def is_number(cell: str) -> bool:
     return _NUMBER.fullmatch(cell) is not None
 
 
 @contextmanager
-def open_rows(path: File) -> Iterator[tuple[Iterator[Row], str]]:
-    """Give the rows that are not empty, and the separator."""
+def open_bytes(path: File) -> Iterator[Any]:
+    """Decompressed, if its name says so."""
     compression = COMPRESSIONS.get("".join(suffixes(path)[-1:]))
     with reading(path), open_binary(path) as file, pa.input_stream(file, compression) as stream:
-        text = io.TextIOWrapper(stream, encoding="utf-8-sig", newline="")
+        yield stream
+
+
+@contextmanager
+def open_text(path: File) -> Iterator[TextIO]:
+    with open_bytes(path) as stream:
+        yield io.TextIOWrapper(stream, encoding="utf-8-sig", newline="")
+
+
+@contextmanager
+def open_rows(path: File) -> Iterator[tuple[Iterator[Row], str]]:
+    """Give the rows that are not empty, and the separator."""
+    with open_text(path) as text:
         head = _head(text, len, HEAD_CHARACTERS)
         separator = _separator([line for line in head if not line.startswith("#")])
         yield _split(chain(head, text), separator, path), separator
@@ -56,6 +73,11 @@ def open_table(path: File) -> Iterator[Delimited]:
     with open_rows(path) as (rows, separator):
         head = _head(rows, lambda row: len(row[1]), HEAD_CELLS)
         start = _header_position([cells for _, cells in head])
+        if start is None and head[1:] and names_samples(head[0][1][0]):  # just a list of samples
+            yield Delimited(
+                head[0][1][:1], ((n, row[:1]) for n, row in chain(head[1:], rows)), separator
+            )
+            return
         if start is None:
             raise InputError(
                 f"{path} holds no table. It needs a header and at least one row, in two or more "

@@ -9,6 +9,7 @@ import numpy as np
 
 from cpu_fallback.contract import Floats
 from gepgpu.errors import InputError
+from gepgpu.io.columns import describing
 from gepgpu.io.delimited import Delimited, Row, open_table
 from gepgpu.io.numbers import NumberReader
 from gepgpu.io.parquet import is_parquet, open_parquet_matrix
@@ -27,19 +28,36 @@ def open_matrix(path: File, room: Room) -> Iterator[Incoming]:
             yield incoming
         return
     with open_table(path) as text:
-        corner, *columns = text.header
+        head, text = text.peek()
+        corner, *names = text.header
+        if not names:
+            raise InputError(f"{path} has ids and no values. It needs a column for each sample.")
+        about = describing(names, lambda column: [cells[column + 1] for _, cells in head])
+        first = sum(column == i for i, column in enumerate(about))
+        span = slice(1 + first, 1 + first + len(names) - len(about))
         ids: list[str] = []
-        yield Incoming(_batches(text, path, ids), "rows", ids, columns, corner)
+        aside: dict[int, list[str]] = {column + 1: [] for column in about}
+        annotation = [(text.header[column], cells) for column, cells in aside.items()]
+        yield Incoming(
+            _batches(text, span, path, ids, aside),
+            "rows",
+            ids,
+            text.header[span],
+            corner,
+            annotation,
+        )
 
 
-def _batches(text: Delimited, path: File, ids: list[str]) -> Iterator[Floats]:
-    """Each batch's ids are added to ``ids``."""
-    reader, width = NumberReader(text.separator), len(text.header) - 1
+def _batches(
+    text: Delimited, span: slice, path: File, ids: list[str], aside: dict[int, list[str]]
+) -> Iterator[Floats]:
+    """The columns of ``span``. Ids are added to ``ids``, and other cells to ``aside``."""
+    reader, width = NumberReader(text.separator), span.stop - span.start
 
     def place(batch: list[Row], index: int) -> str:
         row, column = divmod(index, width)
         line, cells = batch[row]
-        return f"{path}, line {line} ({cells[0][:60]!r}), column {text.header[column + 1]!r}"
+        return f"{path}, line {line} ({cells[0][:60]!r}), column {text.header[span][column]!r}"
 
     while True:
         with reading(path):  # here, or whoever is writing the rows would take the error for its own
@@ -48,11 +66,13 @@ def _batches(text: Delimited, path: File, ids: list[str]) -> Iterator[Floats]:
             break
         flat: list[str] = []
         for _, cells in batch:
-            flat += cells[1:]
+            flat += cells[span]
         values = reader.read(flat, partial(place, batch)).reshape(len(batch), width)
         names = [cells[0].strip() for _, cells in batch]
         kept = [i for i, name in enumerate(names) if name or not np.isnan(values[i]).all()]
         ids += [names[i] for i in kept]
+        for column, cells in aside.items():
+            cells += [batch[i][1][column] for i in kept]
         yield values[kept]
     if ids and ids[-1].lower() in TOTALS:
         raise InputError(f"{path}: the last row, {ids[-1]!r}, sums up the others. Remove it.")

@@ -15,7 +15,15 @@ from gepgpu.io.source import File, sha256
 
 MANIFEST = ".gepgpu-files.json"  # the hash of each file of the last run
 MANIFEST_VERSION = 1
-PRECIOUS = {"signature.json", "simulation.json", "tree.json"}  # inputs of later runs
+# Inputs of later runs.
+PRECIOUS = {
+    "classifier.json",
+    "model.json",
+    "segments.seg",
+    "signature.json",
+    "simulation.json",
+    "tree.json",
+}
 _FORMULA = r"^(?=[=+\-@\t\r])"
 
 

@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from gepgpu.errors import InputError, examples
+from gepgpu.io.columns import describing
 from gepgpu.io.names import as_ids, names_ids
 from gepgpu.io.numbers import NumberReader
 from gepgpu.io.source import File, open_binary, reading, suffixes
@@ -53,10 +54,17 @@ def open_parquet_matrix(path: File, room: Room) -> Iterator[Incoming]:
                 raise InputError(f"{path} has no ids. Put them in the first column.")
             if ids.name is None or not _is_numeric(first.type) or names_ids(first.name):
                 ids = _column(file, fields.pop(0).name)
+
+        def cells(column: int) -> list[str]:
+            return as_ids(_column(file, fields[column].name)).tolist()  # type: ignore[no-any-return]
+
+        about = describing([field.name for field in fields], cells)
+        annotation = [(fields[column].name, cells(column)) for column in about]
+        fields = [field for column, field in enumerate(fields) if column not in about]
         rows, names = as_ids(ids).tolist(), [field.name for field in fields]
         single = all(field.type == pa.float32() for field in fields)
         strips = _strips(file, path, rows, names, np.float32 if single else np.float64, room)
-        yield Incoming(strips, "columns", rows, as_ids(names).tolist(), ids.name)
+        yield Incoming(strips, "columns", rows, as_ids(names).tolist(), ids.name, annotation)
 
 
 def _column(file: Any, name: str) -> pd.Index:

@@ -15,6 +15,8 @@ from gepgpu.errors import GepgpuError, InputError, StorageError, writing
 
 File = str | os.PathLike[str]
 
+COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".lz4": "lz4", ".zst": "zstd"}
+
 _URL = re.compile(r"([a-z][\w+.-]*::)*[a-z][\w+.-]+://", re.IGNORECASE)
 # Up to the last @ before the path, or else after a password that has a / in it. Not a port.
 _USER = re.compile(r"(?<=://)(?:[^/?]*|[^/:]*:(?!\d+/)[^?]*)@")
@@ -69,6 +71,16 @@ def without_secrets(error: object, path: object = None) -> str:
 def suffixes(path: File) -> list[str]:
     """In lower case."""
     return [suffix.lower() for suffix in PurePosixPath(str(path)).suffixes]
+
+
+def stem(path: File) -> str:
+    """The id of the sample that a file holds.
+
+    >>> stem("arrays/P1.2.CEL.gz")
+    'P1.2'
+    """
+    name = PurePosixPath(str(path))
+    return (name.with_suffix("") if name.suffix.lower() in COMPRESSIONS else name).stem
 
 
 def filesystem(path: File) -> tuple[Any, str]:

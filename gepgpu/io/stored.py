@@ -15,7 +15,9 @@ def opening(text: str | bytes, name: object, kind: str, version: int) -> Iterato
         content = json.loads(text)
         if not isinstance(content, dict) or content.get("format") != kind:
             noun = kind.removeprefix("gepgpu ")
-            raise InputError(f"it is not a {noun}. Give a {noun}.json that gepgpu wrote.")
+            raise InputError(
+                f"it is not a {noun}. Give a {noun.split()[-1]}.json that gepgpu wrote."
+            )
         if content["format_version"] != version:
             raise InputError(
                 f"it is in format {content['format_version']}, and this gepgpu reads format "
@@ -24,6 +26,6 @@ def opening(text: str | bytes, name: object, kind: str, version: int) -> Iterato
         yield content
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
-    except (ValueError, KeyError, TypeError) as error:
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise InputError(f"{name} is damaged ({cause}). Restore it.") from None

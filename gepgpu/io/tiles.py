@@ -1,7 +1,7 @@
 """Matrices that arrive in pieces, and their rearrangement into whole rows in bounded memory."""
 
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, Literal
@@ -48,6 +48,7 @@ class Incoming:
     Attributes:
         rows, columns: the ids. Those along the strips may grow as the strips come.
         corner: what the file calls the row ids.
+        annotation: the name and the cells of each column that describes the rows. They grow too.
     """
 
     strips: Iterator[Block]
@@ -55,6 +56,7 @@ class Incoming:
     rows: list[str]
     columns: list[str]
     corner: str | None = None
+    annotation: Sequence[tuple[str, list[str]]] = ()
 
     def transposed(self) -> "Incoming":
         strips = (strip.T for strip in self.strips)

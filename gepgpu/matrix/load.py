@@ -1,7 +1,8 @@
 """A Matrix from whatever a user brings: a DataFrame, a file, a store, or an array with its ids."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,11 +10,14 @@ import pandas as pd
 import xxhash
 
 from gepgpu.errors import InputError
+from gepgpu.io.columns import describing
+from gepgpu.io.delimited import HEAD_LINES
 from gepgpu.io.matrix import open_matrix
 from gepgpu.io.names import as_ids, names_ids
 from gepgpu.io.numbers import NumberReader
 from gepgpu.io.source import Source, file_source, located, shown
 from gepgpu.io.store import Store, is_store, open_group, read_store
+from gepgpu.io.table import Table
 from gepgpu.io.tiles import Block, Incoming, Room
 from gepgpu.matrix.lazy import lazy_values
 from gepgpu.matrix.matrix import Matrix
@@ -70,7 +74,8 @@ def from_incoming(incoming: Incoming, source: Source, digest: str, room: Room) -
     survey = Survey(source.name, incoming.rows, incoming.columns)
     values = collect(survey.watch(incoming.bands(room)), room, digest)
     features = as_ids(incoming.rows).rename(incoming.corner)
-    return Matrix(View(values), features, as_ids(incoming.columns), source, survey.extent)
+    matrix = Matrix(View(values), features, as_ids(incoming.columns), source, survey.extent)
+    return _annotated(matrix, incoming.annotation)
 
 
 def from_frame(frame: pd.DataFrame, name: str) -> Matrix:
@@ -80,7 +85,23 @@ def from_frame(frame: pd.DataFrame, name: str) -> Matrix:
     if frame.empty:
         raise empty(name)
     features = as_ids(frame.index).rename(frame.index.name)
-    return _held(_numbers(frame, name), name, features, as_ids(frame.columns))
+    about = describing(frame.columns, lambda column: as_ids(frame.iloc[:HEAD_LINES, column]))
+    annotation = [(str(frame.columns[i]), as_ids(frame.iloc[:, i]).tolist()) for i in about]
+    if about:
+        frame = frame.iloc[:, np.delete(np.arange(frame.shape[1]), about)]
+    return _annotated(
+        _held(_numbers(frame, name), name, features, as_ids(frame.columns)), annotation
+    )
+
+
+def _annotated(matrix: Matrix, columns: Sequence[tuple[str, list[str]]]) -> Matrix:
+    if not columns:
+        return matrix
+    names, cells = zip(
+        (matrix.features.name or "", matrix.features.tolist()), *columns, strict=True
+    )
+    frame = pd.DataFrame(dict(enumerate(cells)), dtype=object).set_axis(list(names), axis=1)
+    return replace(matrix, annotation=Table(frame, matrix.source, np.arange(1, len(frame) + 1)))
 
 
 def _from_array(array: Any, name: str, features: Ids, samples: Ids) -> Matrix:

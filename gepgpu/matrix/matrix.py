@@ -8,8 +8,10 @@ import numpy as np
 import pandas as pd
 
 from gepgpu.engine.engine import Engine
+from gepgpu.errors import examples
 from gepgpu.io.source import Source
 from gepgpu.io.store import Extent, content_digest
+from gepgpu.io.table import Table
 from gepgpu.io.tiles import Room
 from gepgpu.matrix.lazy import ZarrValues
 from gepgpu.matrix.passes import by_row
@@ -24,6 +26,7 @@ class Matrix:
     Attributes:
         stored_samples: the id of each column of the values, of which ``samples`` are some.
         extent: of the stored values, or None while they have not been read.
+        annotation: the ids, and the other columns of the source that are no samples, if it has any.
     """
 
     view: View
@@ -31,6 +34,7 @@ class Matrix:
     stored_samples: pd.Index
     source: Source
     extent: Extent | None = None
+    annotation: Table | None = None
 
     @property
     def samples(self) -> pd.Index:
@@ -60,7 +64,22 @@ class Matrix:
 
     def transposed(self) -> "Matrix":
         view = View(self.view.values.transposed())
-        return replace(self, view=view, features=self.stored_samples, stored_samples=self.features)
+        return Matrix(view, self.stored_samples, self.features, self.source, self.extent)
+
+    def by_sample(self, engine: Engine) -> View:
+        """The same values with a row a sample, for work that needs all of one sample at once."""
+        view, totals = self.view, None
+        if view.totals is not None:
+            totals = np.ones((len(self.stored_samples), 1))
+            totals[slice(None) if view.columns is None else view.columns, 0] = view.totals
+        values = view.values.transposed().settled(room_of(engine), engine.threads)
+        return replace(view, values=values, rows=view.columns, columns=view.rows, totals=totals)
+
+    def remarks(self) -> list[str]:
+        if self.annotation is None:
+            return []
+        names = examples(self.annotation.frame.columns[1:], 8)
+        return [f"In {self.source}, these columns describe the rows, and are no values: {names}."]
 
     def ready(self, engine: Engine) -> "Matrix":
         """With values whose rows the engine's threads or workers can read, checked and hashed."""

@@ -39,7 +39,8 @@ class View:
         rows, columns: those of ``values`` to take, or None for all in order.
         missing_below: lower values are missing.
         clip: values are limited to plus and minus this.
-        totals: each sample's total count, for logcpm.
+        normal: values are copy numbers, and become log2 ratios to this.
+        totals: each sample's total count, for logcpm. Where the rows are samples, it is a column.
         z_scores: each row is standardised.
         projection: applied to each row.
         ranked: each row is replaced by its midranks.
@@ -50,6 +51,7 @@ class View:
     columns: Counts | None = None
     missing_below: float | None = None
     clip: float | None = None
+    normal: float | None = None
     transform: str = "none"
     totals: Floats | None = None
     z_scores: bool = False
@@ -75,6 +77,9 @@ class View:
             return self, places
         return replace(self, rows=distinct if self.rows is None else self.rows[distinct]), places
 
+    def with_columns(self, columns: Counts) -> "View":
+        return replace(self, columns=columns if self.columns is None else self.columns[columns])
+
     def read(self, which: range | Counts) -> Floats:
         """A C-contiguous float64 block, (rows, samples). It may be a view, so do not change it."""
         if self.rows is not None:
@@ -83,6 +88,8 @@ class View:
         if self.columns is not None:
             block = block.take(self.columns, axis=1)
         block = block.astype(np.float64, copy=False)
+        if self.normal is not None:
+            block = log_ratios(block, self.normal)
         if self.missing_below is not None:
             block = np.where(block < self.missing_below, np.nan, block)
         if self.clip is not None:
@@ -90,7 +97,10 @@ class View:
         if self.transform in ("log2", "log10"):
             block = (np.log2 if self.transform == "log2" else np.log10)(np.maximum(block, 1))
         elif self.transform != "none":
-            block = np.log2(1 + (block if self.totals is None else block * (1e6 / self.totals)))
+            totals = (
+                self.totals if self.totals is None or self.totals.ndim == 1 else self.totals[which]
+            )
+            block = np.log2(1 + (block if totals is None else block * (1e6 / totals)))
         if self.z_scores:
             block = standardised(block)
         if self.projection is not None:
@@ -98,6 +108,11 @@ class View:
         if self.ranked:
             block = np.ascontiguousarray(pd.DataFrame(block).rank(axis=1).to_numpy())
         return block
+
+
+def log_ratios(copies: Floats, normal: float) -> Floats:
+    """No copy at all counts as an eighth of the normal number."""
+    return np.asarray(np.log2(np.maximum(copies / normal, 1 / 8)))
 
 
 def standardised(block: Floats) -> Floats:

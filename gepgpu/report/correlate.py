@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 
 from cpu_fallback.contract import Floats
 from gepgpu.genome.positions import GenomeAxis
+from gepgpu.report.genome import chromosome_ticks, diverging, shade_chromosomes
 from gepgpu.report.page import BLUE, GREY, INK, RED, Figure, Page, Rows, label_points
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-    from matplotlib.axis import Axis
 
 MAP_BINS = 220
 FDR = {"observed": "Observed", "permuted": "Permuted, mean", "fdr": "FDR"}
@@ -155,8 +155,6 @@ def _along_genome(
     genes: pd.DataFrame, axis: GenomeAxis, cutoff: float | None, axes: "Axes"
 ) -> None:
     at = axis.place(genes.astype({"start": float, "end": float}))
-    for left, right in zip(axis.edges[1::2], axis.edges[2::2], strict=False):
-        axes.axvspan(left, right, color="#f0f3f6", linewidth=0)
     size = 3 if len(genes) > 5000 else 8
     for these, colour in (~genes.sensitive, GREY), (genes.sensitive, RED):
         axes.scatter(
@@ -164,8 +162,8 @@ def _along_genome(
         )
     if cutoff is not None:
         axes.axhline(cutoff, color=INK, linestyle="--", linewidth=0.8)
-    axes.set(xlabel="chromosome", ylabel="r", xlim=(0, 1), ylim=(None, 1.05))
-    _chromosome_ticks(axis, axes.xaxis)
+    axes.set(ylabel="r", ylim=(None, 1.05))
+    shade_chromosomes(axis, axes)
     best = np.flatnonzero(at == at)[:8]
     label_points(axes, at[best].tolist(), genes.r.iloc[best].tolist(), genes.index[best])
 
@@ -177,13 +175,12 @@ def _by_rank(genes: pd.DataFrame, axes: "Axes") -> None:
 
 
 def _map(pair_map: PairMap, axes: "Axes") -> None:
-    from matplotlib.colors import LinearSegmentedColormap, SymLogNorm
+    from matplotlib.colors import SymLogNorm
 
     percent = 100 * pair_map.shares()
-    colours = LinearSegmentedColormap.from_list("", ["#0b3560", BLUE, "white", RED, "#67160a"], 255)
     norm = SymLogNorm(0.3, 0.5, vmin=-100, vmax=100)
     image = axes.imshow(
-        percent, colours, norm, extent=(0, 1, 0, 1), origin="lower", interpolation="none"
+        percent, diverging(), norm, extent=(0, 1, 0, 1), origin="lower", interpolation="none"
     )
     axes.figure.colorbar(
         image,
@@ -197,11 +194,5 @@ def _map(pair_map: PairMap, axes: "Axes") -> None:
     axes.set(xlabel=f"copy-number locus, {where}", ylabel=f"gene, {where}", xticks=[], yticks=[])
     if pair_map.axis:
         for side in axes.xaxis, axes.yaxis:
-            _chromosome_ticks(pair_map.axis, side)
+            chromosome_ticks(pair_map.axis, side)
         axes.grid(which="minor", color="#d5dae0", linewidth=0.4)
-
-
-def _chromosome_ticks(axis: GenomeAxis, side: "Axis") -> None:
-    side.set_ticks((axis.edges[:-1] + axis.edges[1:]) / 2, axis.names, size=7)
-    side.set_ticks(axis.edges, minor=True)
-    side.set_tick_params(which="major", length=0)

@@ -9,16 +9,16 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from cpu_fallback.contract import Floats
-from gepgpu.cohort import Cohort, refuse_duplicates, transposed
+from gepgpu.cohort import Cohort
 from gepgpu.errors import InputError, examples
 from gepgpu.io.annotation import Symbols, read_symbols
 from gepgpu.io.source import File, Source
 from gepgpu.io.table import load_table
 from gepgpu.matrix.matrix import Matrix
 from gepgpu.matrix.passes import fetch
-from gepgpu.matrix.scale import looks_unlogged, on_log_scale
 from gepgpu.matrix.view import standardised
 from gepgpu.run import Run
+from gepgpu.saved import facing, on_saved_scale
 from gepgpu.signature.definition import Signature, combine, shares
 from gepgpu.signature.members import ABSENT, BY_GENE, Match, find_members, labels
 from gepgpu.signature.training import patient_hashes, with_known_outcomes
@@ -91,37 +91,19 @@ def apply_signatures(
     def found(ids: pd.Index) -> int:
         return sum(bool(m.rows) for s in signatures for m in find_members(s, ids, annotation, {}))
 
-    if cohort.clinical is None:
-        if not found(matrix.features) and found(matrix.samples):
-            matrix = transposed(matrix, run.account)
-        refuse_duplicates(matrix.samples, matrix.source)
-    matrix = run.ready(matrix)
+    matrix = facing(cohort, found, run)
     names = [signature.name for signature in signatures]
     return [
         _apply(
             name,
             signature,
-            _on_its_scale(matrix, signature, options, run),
+            on_saved_scale(matrix, options.transform, signature.transform, "signature", run),
             annotation,
             options,
             run,
         )
         for name, signature in zip(labels(pd.Index(names)), signatures, strict=True)
     ]
-
-
-def _on_its_scale(matrix: Matrix, signature: Signature, options: ScoreOptions, run: Run) -> Matrix:
-    transform = options.transform
-    if transform is None and signature.transform != "none":
-        if not looks_unlogged(matrix, run.engine):
-            raise InputError(
-                f"The signature was built after --transform {signature.transform}, and "
-                f"{matrix.source} may be logged already. Give --transform none if it is, or "
-                f"--transform {signature.transform}."
-            )
-        transform = signature.transform
-        run.note(f"The values were put through {transform}, as the signature's own were.")
-    return on_log_scale(matrix, transform, run.engine)
 
 
 def _apply(

@@ -2,13 +2,14 @@ import inspect
 import json
 import re
 import shlex
+from operator import attrgetter
 
 import pandas as pd
 import pytest
 
 import gepgpu
-from gepgpu.cli import analyses, clinical, signatures
-from gepgpu.cli.app import main
+from gepgpu.cli import karyotype
+from gepgpu.cli.app import app, main
 from tests.simulate import copy_number_tables, survival_tables
 
 COHORT = "--expression e0.tsv --clinical c0.csv"
@@ -74,30 +75,23 @@ def test_a_command_gives_what_its_function_gives(backend, tmp_path, capsys, name
     assert capsys.readouterr().out == f"{expected}\nReport: out/report.html\n"
 
 
+COMMANDS = {
+    **{each.name: each.callback for each in app.registered_commands},
+    **{f"vca {each.name}": each.callback for each in karyotype.app.registered_commands},
+}
+
+
 @pytest.mark.parametrize(
-    "name",
-    [
-        "scan",
-        "challenge",
-        "correlate",
-        "discover",
-        "cutpoint",
-        "score",
-        "incidence",
-        "model",
-        "tree",
-    ],
+    "name", sorted(COMMANDS.keys() - {"convert", "demo", "doctor", "signatures", "simulate"})
 )
 def test_flags_are_the_functions_keywords_with_the_same_defaults(name):
-    keywords = dict(inspect.signature(getattr(gepgpu, name)).parameters)
-    flags = inspect.signature(
-        (vars(analyses) | vars(signatures) | vars(clinical))[f"{name}_command"]
-    ).parameters
-    del keywords["cohort"]
-    assert set(flags) == {"expression", "clinical", *keywords}
-    for key in keywords.keys() - {"out"}:
+    keywords = dict(inspect.signature(attrgetter(name.replace(" ", "."))(gepgpu)).parameters)
+    flags = inspect.signature(COMMANDS[name]).parameters
+    inputs = {"expression", "clinical"} if keywords.pop("cohort", None) else set()
+    assert set(flags) - {"files"} == {*inputs, *keywords}
+    for key in keywords.keys() - {"out", "copy_number"}:
         default = keywords[key].default
-        assert flags[key].default == (None if default == () else default), key
+        assert str(flags[key].default) == str(None if default == () else default), key
         assert keywords[key].kind == inspect.Parameter.KEYWORD_ONLY
     assert run(f"{name} --help") == 0
 

@@ -10,7 +10,7 @@ import pytest
 import gepgpu
 from gepgpu import Cohort
 from gepgpu.engine.task import concatenated
-from tests.simulate import assert_same_tables, copy_number_tables, survival_tables
+from tests.simulate import assert_same_tables, copy_number_tables, karyotype_tables, survival_tables
 
 ANALYSES = (
     "scan",
@@ -21,6 +21,7 @@ ANALYSES = (
     "discover",
     "cutpoint",
     "adjusted",
+    "vca",
 )
 
 
@@ -33,6 +34,15 @@ def analysis(name, form=lambda frame, clinical=None: Cohort(frame, clinical), se
         options |= {"method": name, "permutations": 270, "all_pairs": True}
         shuffled = form(copy_number.sample(frac=1, random_state=0))
         return gepgpu.correlate(form(expression), copy_number=shuffled, **options)
+    if name == "vca":
+        planted = karyotype_tables(150, 30)
+        options |= {"genes": planted.genes, "loci": planted.loci, "regions": "1q,3,1", "folds": 3}
+        return gepgpu.vca.train(
+            form(planted.expression),
+            copy_number=form(planted.copy_number),
+            permutations=20,
+            **options,
+        )
     cohort = form(*survival_tables(150, seed=0, effect=0.4, missing=0.01))
     if name == "scan":
         return gepgpu.scan(cohort, permutations=270, **options)

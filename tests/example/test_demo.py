@@ -7,10 +7,12 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import pandas as pd
 import pytest
 
+from gepgpu.example.demo import STEPS
 from tests.conftest import ROOT
 
 pytestmark = pytest.mark.install
@@ -110,16 +112,8 @@ def test_the_demo_runs_from_the_wheel_and_prints_commands_that_work(wheel, tmp_p
     commands = [
         shlex.split(line)[2:] for line in printed.splitlines() if line.startswith("$ gepgpu")
     ]
-    assert [command[0] for command in commands] == [
-        "scan",
-        "challenge",
-        "discover",
-        "score",
-        "cutpoint",
-        "model",
-        "tree",
-        "correlate",
-    ]
+    assert [Path(command[-1]).name for command in commands] == list(STEPS)
+    assert summary("vca-evaluate")["accuracy"] > summary("vca-evaluate")["accuracy_always_normal"]
     before = summary("scan")
     run(site / "bin/gepgpu", *commands[0], **outside)
     assert summary("scan") == before

@@ -101,7 +101,7 @@ def test_every_digit_survives(tmp_path, numbers, separator):
             "header may be one cell too far left",
         ),
         (CLEAN.encode("utf-16"), "not UTF-8"),
-        (gzip.compress(CLEAN.encode()), "must end in .gz"),
+        (gzip.compress(CLEAN.encode(), mtime=0), "must end in .gz"),
     ],
 )
 def test_a_bad_matrix_names_the_file_and_the_place(tmp_path, content, message):

@@ -1,0 +1,152 @@
+"""The commands for chromosome gains and losses: ``segment``, and those of ``vca``."""
+
+from typing import Annotated
+
+import typer
+
+from gepgpu import vca
+from gepgpu.cli.options import (
+    ANALYSIS,
+    INPUT,
+    Backend,
+    Clip,
+    CopyNumber,
+    Cutoff,
+    Expression,
+    Fdr,
+    Genome,
+    Loci,
+    MaxDistance,
+    MemoryLimit,
+    OnlyThese,
+    Out,
+    Positions,
+    SamplesIn,
+    Scheduler,
+    Seed,
+    Symbols,
+    Threads,
+    Transform,
+    Workers,
+    option,
+)
+from gepgpu.cli.running import run_analysis, run_without_cohort
+from gepgpu.copy_number.segment import segment
+
+Scale = Annotated[str | None, option(INPUT, "If not log2 ratios: copies, ratio or gistic.", "NAME")]
+Stable = Annotated[str, option(ANALYSIS, "The chromosomes for --threshold auto.", "LIST")]
+REGIONS = option(ANALYSIS, "arms, myeloma, names like 1q,13 or a file.", "REGIONS")
+THRESHOLD = option(ANALYSIS, "The mean log2 ratio of a gain or a loss; or auto.", "X")
+
+app = typer.Typer(no_args_is_help=True, help="Call chromosome gains and losses from expression.")
+
+
+def segment_command(
+    files: Annotated[list[str] | None, typer.Argument(help="The same as --copy-number.")] = None,
+    *,
+    copy_number: Annotated[
+        list[str] | None, option(INPUT, "Probes x samples; or Agilent files, repeatable.", "FILE")
+    ] = None,
+    loci: Loci = None,
+    genome: Genome = None,
+    copy_number_scale: Scale = None,
+    reference_channel: Annotated[
+        str, option(INPUT, "Of Agilent arrays: green or red.", "NAME")
+    ] = "green",
+    alpha: Annotated[float, option(ANALYSIS, "The p-value that a split needs.", "P")] = 0.01,
+    min_width: Annotated[int, option(ANALYSIS, "The fewest probes in a segment.", "N")] = 2,
+    smooth: Annotated[bool, option(ANALYSIS, "First pull in single outlying probes.")] = True,
+    out: Out,
+    seed: Seed = 0,
+    backend: Backend = "auto",
+    threads: Threads = None,
+    memory_limit: MemoryLimit = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Turn aCGH probes into segments of constant copy number."""
+    flags = locals().copy()
+    flags["copy_number"] = [*(flags.pop("files") or []), *(copy_number or [])]
+    run_without_cohort(segment, **flags)
+
+
+@app.command("train")
+def train_command(
+    *,
+    expression: Expression,
+    copy_number: CopyNumber,
+    genes: Positions = None,
+    loci: Loci = None,
+    genome: Genome = None,
+    clinical: OnlyThese = None,
+    samples_in: SamplesIn = None,
+    transform: Transform = None,
+    copy_number_scale: Scale = None,
+    clip: Clip = None,
+    regions: Annotated[str, REGIONS] = "arms",
+    threshold: Annotated[str, THRESHOLD] = "0.45",
+    stable: Stable = "2,4,10,12",
+    method: Annotated[str, option(ANALYSIS, "best or paper.", "NAME")] = "best",
+    folds: Annotated[int, option(ANALYSIS, "Of the cross-validation.", "N")] = 10,
+    max_distance: MaxDistance = 10_000_000,
+    permutations: Annotated[int, option(ANALYSIS, "Of the samples, for the FDR.", "N")] = 1000,
+    fdr: Fdr = 0.05,
+    cutoff: Cutoff = None,
+    out: Out,
+    seed: Seed = 0,
+    backend: Backend = "auto",
+    threads: Threads = None,
+    memory_limit: MemoryLimit = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Learn to call each region, from samples that have copy number too."""
+    run_analysis(vca.train, **locals())
+
+
+@app.command("predict")
+def predict_command(
+    *,
+    expression: Expression,
+    model: Annotated[str, option(INPUT, "The model.json of vca train.", "FILE")],
+    clinical: OnlyThese = None,
+    transform: Transform = None,
+    cohort_scaling: Annotated[
+        bool, option(ANALYSIS, "Scale each gene across this cohort.", None, "--cohort-scaling")
+    ] = False,
+    genes: Symbols = None,
+    out: Out,
+    seed: Seed = 0,
+    backend: Backend = "auto",
+    threads: Threads = None,
+    memory_limit: MemoryLimit = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Give the karyotype of one sample or many, from expression alone."""
+    run_analysis(vca.predict, **locals())
+
+
+@app.command("evaluate")
+def evaluate_command(
+    *,
+    calls: Annotated[str, option(INPUT, "A calls.tsv, or any kind of reference.", "FILE")],
+    truth: Annotated[
+        list[str], option(INPUT, "Segments, FISH signals or a table of calls. Repeatable.", "FILE")
+    ],
+    loci: Loci = None,
+    genome: Genome = None,
+    copy_number_scale: Scale = None,
+    regions: Annotated[str | None, REGIONS] = None,
+    threshold: Annotated[str | None, THRESHOLD] = None,
+    stable: Stable = "2,4,10,12",
+    out: Out,
+    seed: Seed = 0,
+    backend: Backend = "auto",
+    threads: Threads = None,
+    memory_limit: MemoryLimit = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Compare calls with aCGH, FISH or karyotypes."""
+    run_without_cohort(vca.evaluate, **locals())

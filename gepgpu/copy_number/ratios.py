@@ -1,0 +1,88 @@
+"""Makes sure that copy number is in log ratios, and that a few extreme ones decide no result."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from cpu_fallback.contract import Floats
+from gepgpu.errors import InputError, check_choice, examples
+from gepgpu.io.source import Source
+from gepgpu.matrix.matrix import Matrix
+from gepgpu.matrix.passes import total
+from gepgpu.run import Run
+
+LOG_OF_ZERO = -10
+SCALES = ("log2", "copies", "ratio", "gistic")
+NORMAL = {"copies": 2.0, "ratio": 1.0}
+OFF_CENTRE = 0.75  # a sample may be mostly above this log2 ratio, but not a cohort
+
+
+def as_log_ratios(matrix: Matrix, scale: str | None, clip: float | None, run: Run) -> Matrix:
+    """Apply ``--copy-number-scale``, or without one, refuse what is plainly no log ratio."""
+    extent = matrix.known_extent
+    counts = total(run.engine, matrix.view, kinds, "Checking copy number") if scale is None else ()
+    check_scale(scale, counts, (extent.low, extent.high), matrix.source)
+    return on_its_scale(matrix, scale, clip, run)
+
+
+def on_its_scale(matrix: Matrix, scale: str | None, clip: float | None, run: Run) -> Matrix:
+    if scale in NORMAL:
+        return matrix.viewed(normal=NORMAL[scale], clip=clip)
+    return limit_extremes(matrix, 1 if scale == "gistic" else clip, run)
+
+
+def kinds(block: Floats) -> tuple[Any, ...]:
+    """How many values are present, whole numbers, and far above 0."""
+    return (block == block).sum(), (block == np.round(block)).sum(), (block > OFF_CENTRE).sum()
+
+
+def check_scale(
+    scale: str | None, counts: Sequence[Any], extent: tuple[float, float], source: Source
+) -> None:
+    low, high = extent
+    if scale is not None:
+        check_choice("--copy-number-scale", scale, SCALES)
+        if scale in NORMAL and low < 0:
+            raise InputError(f"{source} goes down to {low:g}, so it is not on the scale {scale!r}.")
+        return
+    present, whole, raised = counts
+    if whole == present and low < high:
+        like = "GISTIC calls" if low < 0 else "numbers of copies"
+        seen = f"has only whole numbers, from {low:g} to {high:g}, as {like} do"
+    elif 2 * raised > present:
+        seen = f"is mostly above {OFF_CENTRE}"
+    else:
+        return
+    raise InputError(
+        f"{source} {seen}, and log2 ratios are expected. Say what it holds with "
+        "--copy-number-scale: copies (2 is normal), ratio (1 is normal), gistic (-2 to 2) or log2."
+    )
+
+
+def limit_extremes(matrix: Matrix, clip: float | None, run: Run) -> Matrix:
+    """Apply ``--clip``. Without it, take the values that stand for the logarithm of 0 as missing.
+
+    Those lie more than a thousandfold below the reference, in a matrix otherwise centred on 0. One
+    of them can decide a gene's r, and still can when it is raised to a plausible -3.
+    """
+    if clip is not None:
+        if not clip > 0:
+            raise InputError(f"--clip must be above 0, not {clip!r}.")
+        return matrix.viewed(clip=clip)
+    if matrix.known_extent.low >= LOG_OF_ZERO:
+        return matrix
+    extreme, central, present = total(run.engine, matrix.view, _count, "Checking copy number")
+    if 2 * central < present or not extreme.any():
+        return matrix
+    run.note(
+        f"{extreme.sum():,} copy-number values below {LOG_OF_ZERO}, in "
+        f"{examples(matrix.samples[extreme > 0])}, were taken for the logarithm of 0 and left out. "
+        "To keep them, give --clip 3 (limited to 3 either way) or --clip inf (as they are)."
+    )
+    return matrix.viewed(missing_below=LOG_OF_ZERO)
+
+
+def _count(block: Floats) -> tuple[Any, ...]:
+    """The extreme values of each sample; and in all, those near 0 and those present."""
+    return (block < LOG_OF_ZERO).sum(axis=0), (np.abs(block) < 1).sum(), (block == block).sum()

@@ -1,0 +1,1 @@
+"""From what an instrument measured to values that an analysis can use."""

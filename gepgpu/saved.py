@@ -1,0 +1,68 @@
+"""What applying any saved model begins with: its file, and a matrix shaped like its own."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import pandas as pd
+import xxhash
+
+from cpu_fallback.contract import Counts
+from gepgpu.cohort import Cohort, refuse_duplicates, transposed
+from gepgpu.errors import InputError
+from gepgpu.io.source import File, Source, file_source, located, open_binary, reading
+from gepgpu.matrix.matrix import Matrix
+from gepgpu.matrix.scale import looks_unlogged, on_log_scale
+from gepgpu.result import Result
+from gepgpu.run import Run
+from gepgpu.signature.members import labels
+from gepgpu.signature.training import list_hash
+
+
+def model_text(given: File | Result, name: str, run: Run) -> tuple[bytes, Source]:
+    """From a file, or from the result that would save it under this name."""
+    if isinstance(given, Result):
+        if name not in given.files:
+            raise InputError(f"That result of {given.summary['command']} holds no {name}.")
+        text = given.files[name].encode()
+        source = Source(name, f"xxh3:{xxhash.xxh3_128_hexdigest(text)}")
+        run.options["model"] = name
+    else:
+        source = file_source(path := located(given))
+        with reading(path), open_binary(path) as file:
+            text = file.read()
+    run.add_input("model", source)
+    return text, source
+
+
+def rows_named(features: Sequence[str], feature_list: str | None, ids: pd.Index) -> Counts:
+    """Each feature's row, or -1. The second row named A is itself only in the same list of ids."""
+    unique = labels(ids)
+    rows = unique.get_indexer(pd.Index(features, object))
+    if feature_list != list_hash(ids):
+        rows[np.isin(rows, np.flatnonzero(unique != ids))] = -1
+    return np.asarray(rows)
+
+
+def facing(cohort: Cohort, found: Callable[[pd.Index], int], run: Run) -> Matrix:
+    """The ready matrix, with the model's features in its rows. ``found`` counts them among ids."""
+    matrix = cohort.expression
+    if cohort.clinical is None:
+        if found(matrix.features) < found(matrix.samples):
+            matrix = transposed(matrix, run.account)
+        refuse_duplicates(matrix.samples, matrix.source)
+    return run.ready(matrix)
+
+
+def on_saved_scale(
+    matrix: Matrix, transform: str | None, saved: str, noun: str, run: Run
+) -> Matrix:
+    """Without ``--transform``, values that look unlogged get the ``saved`` one."""
+    if transform is None and saved != "none":
+        if not looks_unlogged(matrix, run.engine):
+            raise InputError(
+                f"The {noun} was built after --transform {saved}, and {matrix.source} may be "
+                f"logged already. Give --transform none if it is, or --transform {saved}."
+            )
+        transform = saved
+        run.note(f"The values were put through {transform}, as the {noun}'s own were.")
+    return on_log_scale(matrix, transform, run.engine)
