@@ -54,6 +54,17 @@ def copy_number_tables(genes, loci, samples):
     return frame(expression), frame(copy_number)
 
 
+def two_class_tables(genes, cases, controls):
+    """One gene in a hundred differs, by up to five standard deviations."""
+    random = np.random.default_rng(0)
+    values = 6 + random.gamma(8, 0.35, (genes, cases + controls))
+    values[::100, :cases] += random.uniform(-5, 5, (len(values[::100]), 1))
+    expression = frame(values)
+    return expression, pd.DataFrame(
+        {"class": ["case"] * cases + ["control"] * controls}, expression.columns
+    )
+
+
 def acgh_table(probes):
     """One tumour, with 60 events of 5 to 5,000 probes."""
     random, level = np.random.default_rng(0), np.zeros(probes)

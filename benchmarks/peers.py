@@ -133,6 +133,19 @@ def segment():
     return ours, len(table), peer / len(table)
 
 
+def compare():
+    from widestats import ttest_perm
+
+    expression, classes = tables = jobs.two_class_tables(12_625, 38, 10)
+    x = expression.to_numpy().T.copy()
+    ours, peer, result, theirs = in_turn(
+        lambda: gepgpu.compare(gepgpu.Cohort(*tables), **ONE_THREAD),
+        lambda: ttest_perm(x, classes["class"], B=10_000, seed=0, device="cpu"),
+    )
+    print(result, theirs)
+    return ours, len(expression), peer / len(expression)
+
+
 def main():
     jobs.describe_machine("survival")
     print("| Job | gepgpu, whole call | gepgpu, an item | Peer, an item | Ratio | Target |")

@@ -45,6 +45,10 @@ ADJUSTED_MOVING = 0.01  # a last step above this, in units of 1 / max|x - mean|,
 ADJUSTED_PIVOT = 1e-10  # the share of a term's second moment below which it has no information
 ADJUSTED_HEADROOM = 20.0  # a weight may exceed the reference patient's by e to this power
 
+# Rows of the (3, labellings) maxima of two classes: Welch's t squared, and each sign of difference.
+T2, UP, DOWN = range(3)
+LARGEST_T2 = 1e12  # stands for classes with no spread at all
+
 # Statistics closer than this, relative to 1 + their size, are tied.
 TIE = 1e-9
 

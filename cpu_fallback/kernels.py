@@ -27,6 +27,7 @@ from cpu_fallback.contract import (
     Timeline,
 )
 from cpu_fallback.cox_adjusted import cox_adjusted
+from cpu_fallback.labellings import labelled_maxima
 from cpu_fallback.product import UnitRows
 from cpu_fallback.rows import HostRows
 
@@ -104,6 +105,13 @@ class CpuKernels(HostRows):
         splits = Splits(np.empty(jobs), np.empty(jobs, np.int32), whole)
         logrank.running_logrank(orders, cuts, *timeline, *splits)
         return splits
+
+    def labelled_maxima(
+        self, rows: Floats, labellings: Indices, bars: Floats, maxima: Floats
+    ) -> tuple[Floats, Counts]:
+        carried, counts = maxima.copy(), np.zeros(len(rows), np.int64)
+        labelled_maxima(rows, labellings, bars, carried, counts)
+        return carried, counts
 
     def paired_r(self, x: Floats, y: Floats, ranked: bool) -> tuple[Floats, Indices]:
         r, n = np.empty(len(x)), np.empty(len(x), np.int32)

@@ -20,6 +20,8 @@ from gepgpu.survival.cutpoint import cutpoint
 from gepgpu.survival.discover import discover
 from gepgpu.survival.scan import scan
 from gepgpu.survival.score import score
+from gepgpu.two_class.classify import classify
+from gepgpu.two_class.compare import compare
 from gepgpu.version import __version__
 
 __all__ = [
@@ -32,6 +34,8 @@ __all__ = [
     "Signature",
     "__version__",
     "challenge",
+    "classify",
+    "compare",
     "convert",
     "correlate",
     "cutpoint",

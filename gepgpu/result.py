@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -52,6 +52,7 @@ class Result:
     _spooled: Mapping[str, Spooled]
     signature: Signature | None = None
     files: Mapping[str, str] = field(default_factory=dict)
+    _outputs: Collection[str] = ()
 
     @property
     def table(self) -> pd.DataFrame:
@@ -71,7 +72,7 @@ class Result:
     def save(self, folder: File) -> None:
         """Write the tables, summary.json and report.html in place of an earlier run's."""
         inputs = [source["name"] for source in self.summary["inputs"].values()]
-        with publishing(folder, inputs) as staging:
+        with publishing(folder, inputs, self._outputs) as staging:
             for name, table in self.tables.items():
                 write_tsv(table, staging / (SEGMENTS if name == "segments" else f"{name}.tsv"))
             for name, spooled in self._spooled.items():
@@ -91,6 +92,10 @@ class Result:
         if "n_competing" in summary:
             samples += f", {summary['n_competing']:,} competing events"
         lines = [summary["finding"], samples + "."]
+        if "confusion" in self.tables:
+            lines.append(
+                self.tables["confusion"].rename_axis(index=None, columns="called:").to_string()
+            )
         if "adjusted" in summary:
             lines.append(f"Models are {summary['adjusted']}.")
         if "score" in summary:

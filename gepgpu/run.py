@@ -173,7 +173,9 @@ class Run:
             "options": self.options,
             "inputs": {role: vars(source) for role, source in self.inputs.items()},
         }
-        result = Result(_plain(summary), tables, page, spooled or {}, signature, files or {})
+        result = Result(
+            _plain(summary), tables, page, spooled or {}, signature, files or {}, self._outputs
+        )
         if self._out is not None:
             result.save(self._out)
         return result

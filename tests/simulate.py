@@ -114,3 +114,16 @@ def karyotype_tables(genes=600, samples=80, seed=0):
         segments=planted.segments()[[*place, "seg.mean"]].reset_index(),
         events=planted.segments()[["region", "call"]].reset_index(),
     )
+
+
+def two_class_tables(genes=300, cases=12, controls=10, seed=0, shifted=20, shift=3.0):
+    """The first ``shifted`` genes differ, up and down in turn."""
+    values, is_case = (
+        8 + np.random.default_rng(seed).normal(size=(genes, cases + controls)),
+        np.arange(cases + controls) < cases,
+    )
+    values[:shifted] += shift * np.resize([1, -1], (shifted, 1)) * is_case
+    expression = frame(values)
+    return expression, pd.DataFrame(
+        {"class": np.where(is_case, "CLL", "normal")}, expression.columns
+    )

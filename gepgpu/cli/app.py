@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from gepgpu.cli import analyses, clinical, karyotype, signatures, stores
+from gepgpu.cli import analyses, clinical, karyotype, signatures, stores, two_class
 from gepgpu.cli.options import Backend, Out, Threads
 from gepgpu.engine.doctor import doctor
 from gepgpu.errors import GepgpuError
@@ -27,6 +27,8 @@ app.command("tree")(clinical.tree_command)
 app.command("correlate")(analyses.correlate_command)
 app.command("segment")(karyotype.segment_command)
 app.add_typer(karyotype.app, name="vca")
+app.command("compare")(two_class.compare_command)
+app.command("classify")(two_class.classify_command)
 app.command("convert")(stores.convert_command)
 app.command("simulate")(stores.simulate_command)
 

@@ -26,6 +26,7 @@ from cpu_fallback.contract import (
     Timeline,
 )
 from gepgpu.cuda.device import Device, DeviceArray
+from gepgpu.cuda.labellings import labelled_maxima
 from gepgpu.cuda.leaders import leading
 from gepgpu.cuda.program import BLOCK_THREADS, DOTTED_TOGETHER, PRODUCT_X, PRODUCT_Y
 
@@ -178,6 +179,11 @@ class CudaKernels:
         )  # fmt: skip
         fetched = np.empty((0, samples)) if whole is None else device.get(whole)
         return Splits(device.get(best), device.get(places), fetched)
+
+    def labelled_maxima(
+        self, rows: Rows, labellings: Indices, bars: Floats, maxima: Floats
+    ) -> tuple[Floats, Counts]:
+        return labelled_maxima(self.device, rows.values, labellings, bars, maxima)
 
     def paired_r(self, x: Rows, y: Rows, ranked: bool) -> tuple[Floats, Indices]:
         device = self.device

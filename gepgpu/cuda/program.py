@@ -12,6 +12,7 @@ from cpu_fallback import contract
 BLOCK_THREADS = 128
 PRODUCT_X, PRODUCT_Y = 64, 128  # the rows of each side that one block multiplies
 DOTTED_TOGETHER, SIZE_BINS = 8, 1024
+LABELLED_RUN = 32  # rows that a thread takes under one labelling
 OPTIONS = ("--std=c++17",)
 
 _SOURCES = files("gepgpu.cuda") / "sources"

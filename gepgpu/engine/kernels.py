@@ -95,6 +95,15 @@ class Kernels(Protocol):
         has none. ``cuts`` is 1 at the places after which to cut, in a row a marker or one for all.
         """
 
+    def labelled_maxima(
+        self, rows: Any, labellings: Indices, bars: Floats, maxima: Floats
+    ) -> tuple[Floats, Counts]:
+        """Carry each labelling's ``maxima`` through centred rows, in their order.
+
+        ``labellings`` is (B, size): the samples of one class. With the new maxima come, for each
+        row, the labellings whose T2 so far reaches its bar. The bars ascend.
+        """
+
     def paired_r(self, x: Any, y: Any, ranked: bool) -> tuple[Floats, Indices]:
         """r of each row of x with the same row of y, and its number of complete samples.
 

@@ -22,18 +22,36 @@ from gepgpu.survival.cutpoint import cutpoint
 from gepgpu.survival.discover import discover
 from gepgpu.survival.scan import scan
 from gepgpu.survival.score import score
+from gepgpu.two_class.classify import classify
+from gepgpu.two_class.compare import compare
 
 SIGNATURE_SIZE = 5
 STEPS: dict[str, Callable[..., Result]] = {
     **{
         step.__name__: step
-        for step in (scan, challenge, discover, score, cutpoint, model, tree, correlate)
+        for step in (
+            scan,
+            challenge,
+            discover,
+            score,
+            cutpoint,
+            model,
+            tree,
+            compare,
+            classify,
+            correlate,
+        )
     },
     "vca-train": vca.train,
     "vca-predict": vca.predict,
     "vca-evaluate": vca.evaluate,
 }
-SAVED = {"discover": ["signature.json"], "tree": ["tree.json"], "vca-train": ["model.json"]}
+SAVED = {
+    "discover": ["signature.json"],
+    "tree": ["tree.json"],
+    "compare": ["classifier.json"],
+    "vca-train": ["model.json"],
+}
 
 
 def demo(*, out: File, backend: str = "auto", threads: int | None = None) -> dict[str, Result]:
@@ -122,6 +140,22 @@ def _breast(run: Callable[..., Result], folder: Path) -> None:
         "tree",
         clinical=breast["clinical"],
         covariate="age,size,grade,er",
+    )
+    about = "In the first half, which genes tell the oestrogen receptor's status?"
+    run(
+        about,
+        "compare",
+        expression=breast["expression"],
+        clinical=chosen / "training.tsv",
+        group="er",
+    )
+    about = "Call it in the other half."
+    run(
+        about,
+        "classify",
+        expression=breast["expression"],
+        clinical=chosen / "validation.tsv",
+        model=folder / "compare/classifier.json",
     )
 
 

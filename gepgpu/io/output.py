@@ -36,10 +36,16 @@ def write_tsv(table: pd.DataFrame, path: Path) -> None:
     flat.to_csv(path, sep="\t", index=False, na_rep="NA", lineterminator="\n")
 
 
-def check_folder(folder: File, names: Collection[str], inputs: Collection[str] = ()) -> list[str]:
+def check_folder(
+    folder: File,
+    names: Collection[str],
+    inputs: Collection[str] = (),
+    replaced: Collection[str] = (),
+) -> list[str]:
     """Refuse a folder where ``names`` cannot be written. Return the last run's files in it.
 
     Those are about to be removed, so it is refused too if one of them is among the ``inputs``.
+    ``replaced`` is what the command writes at other times, and so may remove.
     """
     with claiming(folder) as path, writing(folder):
         written = _read_manifest(path)
@@ -50,7 +56,7 @@ def check_folder(folder: File, names: Collection[str], inputs: Collection[str] =
                 f"{folder} holds {examples(sorted(used))}, an input of this run, which its results "
                 "would replace. Choose another --out."
             )
-        if lost := PRECIOUS.intersection(file.name for file in present).difference(names):
+        if lost := PRECIOUS.intersection(file.name for file in present).difference(names, replaced):
             raise InputError(
                 f"{folder} holds {examples(lost)} and what goes with it, which another command's "
                 "results do not replace. Choose another --out."
@@ -65,7 +71,9 @@ def check_folder(folder: File, names: Collection[str], inputs: Collection[str] =
 
 
 @contextmanager
-def publishing(folder: File, inputs: Collection[str] = ()) -> Iterator[Path]:
+def publishing(
+    folder: File, inputs: Collection[str] = (), replaced: Collection[str] = ()
+) -> Iterator[Path]:
     """Give an empty folder, whose files replace the last run's in ``folder`` if all goes well."""
     with claiming(folder) as target, Scratch(target) as scratch, writing(folder):
         new, old = scratch / "new", scratch / "old"
@@ -75,7 +83,10 @@ def publishing(folder: File, inputs: Collection[str] = ()) -> Iterator[Path]:
         manifest = {"version": MANIFEST_VERSION, "files": hashes}
         (new / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
         flush(new)
-        stale = check_folder(folder, hashes, inputs) + [MANIFEST] * (target / MANIFEST).exists()
+        stale = (
+            check_folder(folder, hashes, inputs, replaced)
+            + [MANIFEST] * (target / MANIFEST).exists()
+        )
         old.mkdir()
         # Each file in the folder is in its manifest at every moment, should the process be killed.
         move_all(

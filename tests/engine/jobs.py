@@ -10,7 +10,13 @@ import pytest
 import gepgpu
 from gepgpu import Cohort
 from gepgpu.engine.task import concatenated
-from tests.simulate import assert_same_tables, copy_number_tables, karyotype_tables, survival_tables
+from tests.simulate import (
+    assert_same_tables,
+    copy_number_tables,
+    karyotype_tables,
+    survival_tables,
+    two_class_tables,
+)
 
 ANALYSES = (
     "scan",
@@ -22,6 +28,7 @@ ANALYSES = (
     "cutpoint",
     "adjusted",
     "vca",
+    "compare",
 )
 
 
@@ -43,6 +50,10 @@ def analysis(name, form=lambda frame, clinical=None: Cohort(frame, clinical), se
             permutations=20,
             **options,
         )
+    if name == "compare":
+        expression, classes = two_class_tables(150, shift=5)
+        expression.iloc[::7, 3] = np.nan
+        return gepgpu.compare(form(expression, classes), permutations=1100, folds=2, **options)
     cohort = form(*survival_tables(150, seed=0, effect=0.4, missing=0.01))
     if name == "scan":
         return gepgpu.scan(cohort, permutations=270, **options)

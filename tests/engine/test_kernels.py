@@ -241,3 +241,21 @@ def test_float32_screening_loses_no_borderline_hit(kernels):
         kernels.for_product(kernels.upload(x)), kernels.for_product(kernels.upload(y)), screen
     )
     assert sorted(hits.x) == sorted(hits.y) == list(range(0, 600, 2))
+
+
+def test_labelled_maxima_carry_over_blocks_and_count_as_a_plain_step_down(kernels):
+    random = np.random.default_rng(0)
+    rows, bars = random.normal(size=(75, 13)), np.linspace(0, 25, 75)
+    rows[40:50, 2] = np.nan
+    labellings = np.array([random.permutation(13)[:5] for _ in range(131)], np.int32)
+    a, b = rows[:, labellings], np.stack([np.delete(rows, own, 1) for own in labellings], 1)
+    difference = np.nanmean(a, axis=2) - np.nanmean(b, axis=2)
+    t2 = difference**2 / sum(np.nanvar(x, axis=2, ddof=1) / (x == x).sum(axis=2) for x in (a, b))
+    maxima, counts = np.array([[0], [-np.inf], [-np.inf]]).repeat(131, 1), []
+    for part in slice(3), slice(3, None):
+        maxima, own = kernels.labelled_maxima(
+            kernels.upload(rows[part]), labellings, bars[part], maxima
+        )
+        counts += own.tolist()
+    np.testing.assert_allclose(maxima, np.max([t2, difference, -difference], axis=1))
+    assert counts == (np.maximum.accumulate(t2) >= bars[:, None]).sum(axis=1).tolist()

@@ -1,0 +1,88 @@
+"""Two classes under many labellings: a product with their 0/1 matrix, reduced in its tile.
+
+Twin of ``labellings.cu``. A labelling lists one class's samples, so only the ones are multiplied.
+"""
+
+import numpy as np
+
+from cpu_fallback import contract as c
+from cpu_fallback.contract import Counts, Floats, Indices
+from cpu_fallback.lanes import WIDTH, Lanes, any_lane, fill, inline, kernel, load, store, where
+from cpu_fallback.tiles import fill_tile, new_tile
+
+
+@inline
+def class_sums(x: Floats, members: Indices) -> tuple[Lanes, Lanes]:
+    total = squares = fill(0)
+    for k in range(len(members)):
+        value = load(x, members[k])
+        total += value
+        squares += value * value
+    return total, squares
+
+
+@inline
+def weights(a: Lanes, b: Lanes) -> tuple[Lanes, Lanes, Lanes, Lanes]:
+    """For classes of these sizes: of a sum in its mean, and of its squares in that's variance."""
+    enough = (a > 1) & (b > 1)
+    return (
+        where(enough, 1 / a, 0),
+        where(enough, 1 / b, 0),
+        where(enough, 1 / (a * (a - 1)), 1),
+        where(enough, 1 / (b * (b - 1)), 1),
+    )
+
+
+@kernel
+def labelled_maxima(
+    rows: Floats, labellings: Indices, bars: Floats, maxima: Floats, counts: Counts
+) -> None:
+    samples, size = rows.shape[1], labellings.shape[1]
+    x, has, spare = new_tile(samples), new_tile(samples), new_tile(4)
+    columns = np.arange(samples).astype(np.int32)
+    for start in range(0, len(rows), WIDTH):
+        lanes = fill_tile(x, rows, start, columns)
+        n = all_total = all_squares = reached = fill(0)
+        for i in range(samples):
+            value = load(x, i)
+            present, value = where(value == value, 1, 0), where(value == value, value, 0)
+            store(x, i, value)
+            store(has, i, present)
+            n, all_total, all_squares = n + present, all_total + value, all_squares + value * value
+        for lane in range(WIDTH):
+            spare[0, lane] = bars[start + min(lane, lanes - 1)]
+        bar, incomplete = load(spare, 0), any_lane(n < samples)
+        mean_a, mean_b, error_a, error_b = weights(fill(size), n - size)
+
+        for b in range(len(labellings)):
+            total, squares = class_sums(x, labellings[b])
+            if incomplete:
+                own = class_sums(has, labellings[b])[0]
+                mean_a, mean_b, error_a, error_b = weights(own, n - own)
+            rest = all_total - total
+            difference = total * mean_a - rest * mean_b
+            variance = (squares - total * total * mean_a) * error_a
+            variance += (all_squares - squares - rest * rest * mean_b) * error_b
+            square, best = difference * difference, maxima[c.T2, b]
+            beyond = any_lane(difference > maxima[c.UP, b]) | any_lane(
+                difference < -maxima[c.DOWN, b]
+            )
+            if not (beyond | any_lane(square > best * variance)):
+                reached += where(bar > best, 0, 1)
+                continue
+            # Seldom: a row beats all those before it, so the lanes must be taken in turn.
+            store(spare, 1, difference)
+            store(spare, 2, variance)
+            for lane in range(lanes):
+                d = spare[1, lane]
+                if d != 0:
+                    best = max(best, d * d / max(spare[2, lane], d * d / c.LARGEST_T2))
+                maxima[c.UP, b], maxima[c.DOWN, b] = (
+                    max(maxima[c.UP, b], d),
+                    max(maxima[c.DOWN, b], -d),
+                )
+                counts[start + lane] += spare[0, lane] <= best
+            maxima[c.T2, b] = best
+        store(spare, 3, reached)
+        for lane in range(lanes):
+            counts[start + lane] += int(spare[3, lane])

@@ -1,0 +1,88 @@
+"""Genes by samples, both clustered by average linkage on Pearson correlation."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from cpu_fallback.contract import Floats
+from gepgpu.report.genome import diverging
+from gepgpu.report.page import INK
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+MOST_SAMPLES, MOST_NAMES = 300, 80
+CLASS_COLOURS = "#d99a1c", "#3b8a6e"  # the case's and the control's
+
+
+def between_classes(values: pd.DataFrame, is_case: NDArray[np.bool_]) -> pd.DataFrame:
+    """The distance from the classes' midpoint, in their mean standard deviation."""
+    a, b = values.loc[:, is_case], values.loc[:, ~is_case]
+    spread = ((a.std(axis=1) + b.std(axis=1)) / 2).clip(1e-9)
+    return values.sub((a.mean(axis=1) + b.mean(axis=1)) / 2, axis=0).div(spread, axis=0)
+
+
+def clustered(rows: Floats) -> dict[str, Any]:
+    """SciPy's dendrogram, undrawn. A row with no spread is uncorrelated with all."""
+    from scipy.cluster import hierarchy
+    from scipy.spatial.distance import pdist
+
+    if len(rows) < 2:
+        return {"leaves": [0], "icoord": [], "dcoord": []}
+    with np.errstate(all="ignore"):
+        distances = np.nan_to_num(pdist(rows, "correlation"), nan=1).clip(0)
+    return dict(hierarchy.dendrogram(hierarchy.linkage(distances, "average"), no_plot=True))
+
+
+def draw_heat_map(
+    values: pd.DataFrame, is_case: NDArray[np.bool_], names: tuple[str, str], axes: "Axes"
+) -> None:
+    from matplotlib.colors import ListedColormap
+    from matplotlib.patches import Patch
+
+    some = slice(None, None, -(-len(is_case) // MOST_SAMPLES))
+    shown, is_case = between_classes(values, is_case).iloc[:, some], is_case[some]
+    z = shown.sub(shown.mean(axis=1), axis=0).div(shown.std(axis=1), axis=0).fillna(0).to_numpy()
+    genes, samples = clustered(z), clustered(z.T)
+    shown, figure = shown.iloc[genes["leaves"], samples["leaves"]], axes.figure
+    axes.remove()
+    body = max(0.1 * len(shown), 0.8)
+    grid = figure.subplot_mosaic(
+        [["key", "top"], ["key", "classes"], ["left", "map"]],
+        width_ratios=(1, 7),
+        height_ratios=(0.9, 0.14, body),
+    )
+    for across, up in zip(samples["icoord"], samples["dcoord"], strict=True):
+        grid["top"].plot(np.divide(across, 10), up, color=INK, linewidth=0.7)
+    for down, out in zip(genes["icoord"], genes["dcoord"], strict=True):
+        grid["left"].plot(np.negative(out), np.divide(down, 10), color=INK, linewidth=0.7)
+    height, width = shown.shape
+    grid["top"].set(xlim=(0, width), ylim=(0, None))
+    grid["left"].set(ylim=(height, 0), xlim=(None, 0))
+    options: dict[str, Any] = {"aspect": "auto", "interpolation": "none"}
+    grid["classes"].imshow(
+        [~is_case[samples["leaves"]]], ListedColormap(CLASS_COLOURS), vmin=0, vmax=1, **options
+    )
+    image = grid["map"].imshow(shown, diverging(), vmin=-2, vmax=2, **options)
+    grid["map"].set_yticks(range(height), [name[:22] for name in shown.index], size=6.5)
+    named = width <= MOST_NAMES
+    grid["map"].set_xticks(
+        range(width * named), [name[:16] for name in shown.columns if named], size=6.5, rotation=90
+    )
+    grid["map"].tick_params(length=0, labelleft=False, labelright=True)
+    for name in "key", "top", "classes", "left":
+        grid[name].set_axis_off()
+    handles = [
+        Patch(color=colour, label=name[:14])
+        for colour, name in zip(CLASS_COLOURS, names, strict=True)
+    ]
+    grid["key"].legend(handles=handles, loc="lower left", borderpad=0, handlelength=1)
+    bar = figure.colorbar(
+        image,
+        grid["key"].inset_axes((0.05, 0.85, 0.85, 0.1)),
+        orientation="horizontal",
+        ticks=[-2, 0, 2],
+    )
+    bar.ax.tick_params(labelsize=7)

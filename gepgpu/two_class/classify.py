@@ -1,0 +1,136 @@
+"""Applies a saved classifier to new samples."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gepgpu.cohort import Cohort
+from gepgpu.errors import InputError, examples
+from gepgpu.io.source import File
+from gepgpu.matrix.passes import fetch
+from gepgpu.report.classify import classify_page
+from gepgpu.result import Result
+from gepgpu.run import Run
+from gepgpu.saved import facing, model_text, on_saved_scale, rows_named
+from gepgpu.two_class.classifier import UNDECIDED, Classifier, scores
+from gepgpu.two_class.design import classes_of
+
+SAME = 1e-5  # the distance a gene, within which a sample is a member itself
+
+
+def classify(
+    cohort: Cohort,
+    *,
+    model: File | Result,
+    group: str | None = None,
+    allow_missing: bool = False,
+    transform: str | None = None,
+    seed: int = 0,
+    backend: str = "auto",
+    threads: int | None = None,
+    memory_limit: int | str | None = None,
+    workers: int | None = None,
+    scheduler: Any = None,
+    out: File | None = None,
+) -> Result:
+    """Call each sample as either class, or as undecided.
+
+    Args:
+        model: a classifier.json, or the result of ``compare``.
+        group: the column of true classes. By default the one that it was trained on, if it exists.
+        allow_missing: go on without absent genes, if half are there.
+
+    The other options are those of ``scan``.
+
+    Returns:
+        A result whose table has score and call. With true classes, it has a table "confusion".
+    """
+    with Run("classify", locals(), ["calls.tsv"]) as run:
+        saved = Classifier.loads(*model_text(model, "classifier.json", run))
+        matrix = facing(cohort, lambda ids: int(ids.isin(saved.features).sum()), run)
+        rows = rows_named(saved.features, saved.feature_list, matrix.features)
+        if len(absent := np.array(saved.features)[rows < 0]):
+            text = (
+                f"{matrix.source} lacks {len(absent):,} of the classifier's {len(rows):,} genes: "
+                f"{examples(absent)}."
+            )
+            if 2 * len(absent) > len(rows):
+                raise InputError(
+                    f"{text} It has {examples(matrix.features, 3)}. Give data from the same "
+                    "platform."
+                )
+            if not allow_missing:
+                raise InputError(f"{text} To go on with the others, give --allow-missing.")
+            run.note(text)
+        matrix = on_saved_scale(matrix, transform, saved.transform, "classifier", run)
+        values = np.where(rows < 0, np.nan, fetch(run.engine, matrix.view, rows.clip(0)).T)
+        score, distance = scores(values, saved.cases, saved.controls)
+
+        samples, far = matrix.samples.rename("sample"), distance > saved.reach
+        if 2 * far.sum() > len(far):
+            raise InputError(
+                f"{matrix.source} is like neither class: its samples typically lie "
+                f"{np.nanmedian(distance):.3g} from the nearest training sample, and the limit is "
+                f"{saved.reach:.3g}. If it is the same tissue, normalise and transform it as those "
+                "were."
+            )
+        for which, why in (
+            (far, "they are like neither class"),
+            (np.isnan(score), "half of the genes are missing"),
+        ):
+            if which.any():
+                run.note(f"Undecided, since {why}: {examples(samples[which])}.")
+        table = pd.DataFrame(
+            {"score": score, "call": saved.calls(score, distance), "distance": distance}, samples
+        )
+        if (trained := distance <= SAME * np.sqrt(len(rows))).any():
+            table["trained"] = trained
+            run.note(
+                f"{trained.sum():,} of these samples are the classifier's own members, so it "
+                "cannot get them wrong."
+            )
+
+        names = [saved.case, saved.control, UNDECIDED]
+        counts = table.call.value_counts().reindex(names, fill_value=0)
+        headline: dict[str, Any] = {
+            "case": saved.case,
+            "control": saved.control,
+            "calls": counts,
+            "band": saved.band,
+            "samples_used": len(table),
+        }
+        tables, finding = (
+            {"calls": table},
+            "Calls: " + ", ".join(f"{n:,} {name}" for name, n in counts.items()) + ".",
+        )
+        if group is not None or (
+            cohort.clinical is not None and cohort.clinical.find(saved.group) is not None
+        ):
+            spelt = {name.lower(): name for name in names}
+            true = classes_of(cohort, group or saved.group, "--group", run).labels()
+            table["class"] = pd.Series(
+                [label and spelt.get(label.lower(), label) for label in true], samples, object
+            )
+            known = table[table["class"].isin(names[:2])]
+            if known.empty and group is not None:
+                raise InputError(
+                    f"--group {group!r} has {examples(table['class'].dropna().unique())}, and the "
+                    f"classes are {examples(names[:2])}."
+                )
+            tables["confusion"] = (
+                pd.crosstab(table["class"], table.call)
+                .reindex(columns=names, fill_value=0)
+                .rename_axis(columns=None)
+            )
+            headline |= tally(known.call, known["class"])
+            finding += (
+                f" Of {len(known):,} with a known class, {headline['right']:,} are right, "
+                f"{headline['wrong']:,} wrong and {headline[UNDECIDED]:,} undecided."
+            )
+        return run.finish(finding, headline, tables, classify_page)
+
+
+def tally(calls: pd.Series, truth: pd.Series) -> dict[str, int]:
+    right, undecided = int((calls == truth).sum()), int((calls == UNDECIDED).sum())
+    return {"right": right, "wrong": len(calls) - right - undecided, UNDECIDED: undecided}

@@ -1,0 +1,315 @@
+"""The genes that separate two classes, and a classifier made of them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cpu_fallback.contract import TIE
+from gepgpu.cohort import Cohort
+from gepgpu.engine.permutations import MAX_PERMUTATIONS
+from gepgpu.errors import InputError, check_choice, check_count, check_fraction
+from gepgpu.io.calls import read_calls
+from gepgpu.io.source import File
+from gepgpu.matrix.matrix import Matrix
+from gepgpu.matrix.passes import fetch
+from gepgpu.matrix.scale import on_log_scale
+from gepgpu.report.compare import SHOWN_GENES, compare_page
+from gepgpu.result import Result
+from gepgpu.run import Run, refuse_if_too_large
+from gepgpu.signature.members import labels
+from gepgpu.two_class.calibration import build
+from gepgpu.two_class.classifier import UNDECIDED
+from gepgpu.two_class.classify import tally
+from gepgpu.two_class.design import design_of
+from gepgpu.two_class.noise import envelope_of
+from gepgpu.two_class.patterns import Search
+from gepgpu.two_class.relabelling import Labellings, Null, permutation_tests
+from gepgpu.two_class.selection import Selection, Selector
+from gepgpu.two_class.windows import unpacked
+
+LEVEL, MOST_WORK, MOST_BUDGET = 0.05, 10**15, 10**9
+OUTPUTS = ["genes.tsv", "patterns.tsv", "scores.tsv", "classifier.json"]
+
+
+def compare(
+    cohort: Cohort,
+    *,
+    group: str = "class",
+    case: object = None,
+    control: object = None,
+    permutations: int = 10_000,
+    paired: str | None = None,
+    batch: str | None = None,
+    calls: pd.DataFrame | File | None = None,
+    replicates: pd.DataFrame | File | Sequence[str] = (),
+    noise: str | Sequence[float] | None = None,
+    min_snr: float = 1.0,
+    delta: float = 0.01,
+    support: float = 0.7,
+    min_genes: int = 4,
+    max_p: float = 1e-10,
+    budget: int = 2_000_000,
+    selection: str = "checked",
+    fdr: float = 0.05,
+    band: str = "cross-validated",
+    folds: int = 10,
+    transform: str | None = None,
+    seed: int = 0,
+    backend: str = "auto",
+    threads: int | None = None,
+    memory_limit: int | str | None = None,
+    workers: int | None = None,
+    scheduler: Any = None,
+    out: File | None = None,
+) -> Result:
+    """Test every gene between two classes, select those that separate them, and build a classifier.
+
+    Args:
+        group: the clinical column of classes.
+        case, control: two of its values. Differences are case less control.
+        permutations: of the classes. If there are no more labellings than this, all are taken.
+        paired, batch: a column within whose values samples are compared and permuted.
+        calls: each feature's Present, Marginal or Absent call in each sample.
+        replicates: to fit the noise filter: pairs of samples like "A=B", or a matrix of pairs.
+        noise: instead, "paper" or an intercept and a slope.
+        min_snr: the least difference over the classes' mean standard deviation.
+        delta, support, min_genes, max_p: a pattern has at least min_genes, each within a share
+            delta of the other class's distribution in a share ``support`` of the patients.
+        budget: for each search for patterns, in comparisons. With 0 there is none.
+        selection: "checked" also needs a q-value of at most ``fdr``, and "paper" does not.
+        band: of undecided scores: "cross-validated", in ``folds``; or "paper".
+
+    The other options are those of ``scan``.
+
+    Returns:
+        A result whose table has difference, t, p_fwer_difference, p_fwer_t, q and selected, and
+        whose summary has threshold_up and threshold_down. It can be the ``model`` of ``classify``.
+    """
+    with Run("compare", locals(), OUTPUTS) as run:
+        _check(run.options)
+        design, samples, names = design_of(cohort, group, case, control, paired, batch, run)
+        matrix = on_log_scale(run.ready(cohort.expression.select(samples)), transform, run.engine)
+        labellings = Labellings(design, permutations, seed)
+        refuse_if_too_large(
+            len(labellings) * len(matrix.features) * len(samples),
+            MOST_WORK,
+            "permuted values",
+            "Lower --permutations.",
+        )
+        present = None
+        if calls is not None:
+            present, run.inputs["calls"] = read_calls(calls, matrix.features, samples)
+        envelope = envelope_of(noise, replicates, cohort.expression, transform, run)
+        search = Search(delta, support, min_genes, max_p, budget)
+        selector = Selector(
+            matrix.view,
+            design,
+            present,
+            envelope,
+            min_snr,
+            search,
+            fdr if selection == "checked" else None,
+        )
+
+        found = selector.select(run.engine, np.ones((1, len(samples)), bool))
+        null = permutation_tests(
+            run.engine, matrix.view, labellings, found.contrast.difference[0], found.contrast.t[0]
+        )
+        if selection == "checked" and labellings.can_reach(fdr) and not (null.p_t <= fdr).any():
+            found = _unselected(found, run)
+        limits = [np.nan] * 2
+        if len(null.highest):
+            limits = [np.quantile(null.highest, 1 - LEVEL), np.quantile(null.lowest, LEVEL)]
+        genes = _genes(matrix, found, null, limits, run)
+        order = np.lexsort((-genes.difference.abs().round(9), -genes.t.abs().round(9)))
+        tables = {"genes": genes.iloc[order], "patterns": _patterns(found, matrix, names)}
+        headline = {
+            "case": names[0],
+            "control": names[1],
+            "n_case": design.is_case.sum(),
+            "n_control": (~design.is_case).sum(),
+            "threshold_up": limits[0],
+            "threshold_down": limits[1],
+            "permutations": len(labellings),
+            "enumerated": labellings.complete,
+            **_counts(genes, found),
+            "noise": envelope and {"intercept": envelope.intercept, "slope": envelope.slope},
+            "samples_used": len(samples),
+        }
+        _add_caveats(headline, labellings, run)
+        files = {}
+        if headline["n_selected"]:
+            classifier, tables["scores"] = build(
+                matrix, selector, found, (group, *names), folds, band, run
+            )
+            files["classifier.json"] = classifier.dumps()
+            scores = tables["scores"]
+            headline |= {
+                "band": classifier.band,
+                "cross_validated": tally(scores.call, scores["class"]),
+            }
+        shown = order[genes.selected.to_numpy()[order]][:SHOWN_GENES]
+        values = pd.DataFrame(
+            fetch(run.engine, matrix.view, shown) if len(shown) else None,
+            labels(matrix.features)[shown],
+            samples,
+        )
+        page = partial(
+            compare_page,
+            values=values,
+            is_case=design.is_case,
+            null=(null.highest, null.lowest),
+            replicates=envelope and envelope.replicates,
+        )
+        return run.finish(_finding(headline), headline, tables, page, files=files)
+
+
+def _check(options: Mapping[str, Any]) -> None:
+    for name, least, most in (
+        ("permutations", 0, MAX_PERMUTATIONS),
+        ("min_genes", 1, None),
+        ("budget", 0, MOST_BUDGET),
+        ("folds", 2, 1000),
+    ):
+        check_count("--" + name.replace("_", "-"), options[name], least, most)
+    for name in "delta", "support", "max_p", "fdr":
+        check_fraction("--" + name.replace("_", "-"), options[name])
+    check_choice("--selection", options["selection"], ("checked", "paper"))
+    check_choice("--band", options["band"], ("cross-validated", "paper"))
+    if not options["min_snr"] >= 0 or options["delta"] > 0.5:
+        raise InputError("--min-snr must be at least 0, and --delta at most 0.5.")
+
+
+def _unselected(found: Selection, run: Run) -> Selection:
+    """Skewed genes in unequal classes give small q-values by chance; permutations do not."""
+    if found.selected.any():
+        run.note(
+            "No gene passes the permutation test of t, so the q-values, which assume normal "
+            "values, may be chance."
+        )
+    return replace(found, selected=np.zeros_like(found.selected))
+
+
+def _genes(
+    matrix: Matrix, found: Selection, null: Null, limits: Sequence[float], run: Run
+) -> pd.DataFrame:
+    n, mean, snr, difference, t, _ = (field[..., 0, :] for field in found.contrast)
+    columns = {
+        "difference": difference,
+        "t": t,
+        "p_fwer_difference": null.p_difference,
+        "p_fwer_t": null.p_t,
+        "q": found.q[0],
+        "selected": found.selected[0],
+        "p": found.p[0],
+        "mean_case": mean[0],
+        "mean_control": mean[1],
+        "snr": snr,
+        "n": n.sum(axis=0).astype(np.int64),
+        "passed_fold_change": (difference > limits[0] + TIE) | (difference < limits[1] - TIE),
+        "passed_t": null.p_t <= LEVEL,
+        **{f"passed_{name}": passed[0] for name, passed in found.filters.items()},
+        "passed_filters": found.filtered[0],
+        "in_pattern": found.in_pattern[0],
+        "status": np.select(
+            [t == t, ~n.any(axis=0), n.min(axis=0) < 2],
+            ["ok", "missing", "too_few_samples"],
+            "constant",
+        ).astype(object),
+    }
+    return run.by_feature(matrix, columns)
+
+
+def _patterns(found: Selection, matrix: Matrix, names: tuple[str, str]) -> pd.DataFrame:
+    features, samples = (
+        np.asarray(ids, object) for ids in (labels(matrix.features), matrix.samples)
+    )
+    rows = [
+        (
+            name,
+            members.sum(),
+            len(genes),
+            log_p,
+            ",".join(features[genes].tolist()),
+            ",".join(samples[members].tolist()),
+        )
+        for name, each in zip(names, found.patterns, strict=False)
+        for members, genes, log_p in zip(
+            unpacked(each.patients, len(samples)), each.genes, each.log_p, strict=True
+        )
+    ]
+    table = pd.DataFrame(
+        rows, columns=["class", "n_patients", "n_genes", "log10_p", "genes", "patients"]
+    )
+    table = table.iloc[np.argsort(table.log10_p.astype(float).round(6), kind="stable")]
+    return table.set_axis(pd.RangeIndex(1, len(table) + 1, name="pattern"))
+
+
+def _counts(genes: pd.DataFrame, found: Selection) -> dict[str, Any]:
+    return {
+        "n_features": len(genes),
+        "n_tested": genes.t.count(),
+        "n_up": (genes.passed_fold_change & (genes.difference > 0)).sum(),
+        "n_down": (genes.passed_fold_change & (genes.difference < 0)).sum(),
+        "n_significant_fwer": genes.passed_t.sum(),
+        "n_significant": (genes.q <= LEVEL).sum(),
+        "pi0": found.pi0[0] or 1.0,
+        "n_filtered": genes.passed_filters.sum(),
+        "filters_left_out": [name for name in ("present", "noise") if name not in found.filters],
+        "n_patterns": sum(len(each.genes) for each in found.patterns),
+        "n_in_patterns": genes.in_pattern.sum(),
+        "patterns_complete": all(each.complete for each in found.patterns),
+        "n_selected": genes.selected.sum(),
+        "statuses": genes.status.value_counts(),
+    }
+
+
+def _add_caveats(headline: Mapping[str, Any], labellings: Labellings, run: Run) -> None:
+    needs = {
+        "present": "Present/Absent filter was left out: it needs --calls",
+        "noise": "noise filter was left out: it needs --replicates or --noise",
+    }
+    for name in headline["filters_left_out"]:
+        run.note(f"The {needs[name]}.")
+    if not headline["patterns_complete"]:
+        run.note(
+            "The search for patterns used up its --budget, so some with fewer patients are not "
+            "listed."
+        )
+    if labellings.complete and not labellings.can_reach(LEVEL):
+        run.note(
+            f"These samples allow only {len(labellings)} labellings, too few for a small "
+            "family-wise p."
+        )
+    if run.options["selection"] == "paper":
+        run.note(
+            "The paper's selection has no control of error: in small classes, it finds genes in "
+            "noise."
+        )
+
+
+def _finding(headline: Mapping[str, Any]) -> str:
+    text = (
+        f"Between {headline['n_case']:,} {headline['case']} and {headline['n_control']:,} "
+        f"{headline['control']}, {headline['n_significant']:,} of {headline['n_tested']:,} genes "
+        f"differ at q <= {LEVEL}"
+    )
+    if not np.isnan(headline["threshold_up"]):
+        text += (
+            f", and {headline['n_significant_fwer']:,} at a family-wise {LEVEL}. Beyond the "
+            f"fold-change thresholds ({headline['threshold_up']:.3g} and "
+            f"{headline['threshold_down']:.3g}), {headline['n_up']:,} are up and "
+            f"{headline['n_down']:,} down"
+        )
+    if not headline["n_selected"]:
+        return f"{text}. No gene is selected, so there is no classifier."
+    counts = headline["cross_validated"]
+    return (
+        f"{text}. The filters and patterns select {headline['n_selected']:,}. In cross-validation, "
+        f"the classifier gets {counts['right']:,} right and {counts['wrong']:,} wrong, and leaves "
+        f"{counts[UNDECIDED]:,} undecided."
+    )

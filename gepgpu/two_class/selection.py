@@ -1,0 +1,84 @@
+"""The genes that a training set selects: by the chain of filters, or by patterns."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cpu_fallback.contract import TIE, Floats
+from gepgpu.engine.engine import Engine
+from gepgpu.matrix.view import View
+from gepgpu.survival.qvalue import estimate_pi0, q_values
+from gepgpu.two_class.design import Design
+from gepgpu.two_class.moments import Contrast, contrasts
+from gepgpu.two_class.noise import Envelope
+from gepgpu.two_class.patterns import Patterns, Search
+
+Mask = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Selection:
+    """All arrays are (sets, genes).
+
+    Attributes:
+        filters: what passes each filter that was run, by its name.
+        patterns: of each set, with the cases as the patients and then with the controls.
+    """
+
+    contrast: Contrast
+    p: Floats
+    q: Floats
+    pi0: list[float | None]
+    filters: dict[str, Mask]
+    filtered: Mask
+    patterns: list[Patterns]
+    in_pattern: Mask
+    selected: Mask
+
+
+@dataclass(frozen=True)
+class Selector:
+    """
+    Attributes:
+        present: (genes, samples): the Present and Marginal calls.
+        fdr: the q-value that a selected gene needs besides. With None, as in the paper, none.
+    """
+
+    view: View
+    design: Design
+    present: Mask | None
+    envelope: Envelope | None
+    min_snr: float
+    search: Search
+    fdr: float | None
+
+    def select(self, engine: Engine, sets: Mask) -> Selection:
+        contrast = contrasts(engine, self.view, self.design, sets)
+        sides = np.array([sets & self.design.is_case, sets & ~self.design.is_case])
+        p, tested = contrast.p(), contrast.t == contrast.t
+        q, pi0 = np.full(p.shape, np.nan), [estimate_pi0(own[own == own]) for own in p]
+        for k, share in enumerate(pi0):
+            q[k, tested[k]] = q_values(p[k, tested[k]], share or 1.0)
+
+        filters: dict[str, Any] = {}
+        if self.present is not None:
+            counts = np.array([self.present[:, own].sum(axis=1) for own in sets])
+            filters["present"] = counts >= sides.sum(axis=2).min(axis=0)[:, None]
+        if self.envelope is not None:
+            filters["noise"] = self.envelope.exceeded(*contrast.mean)
+        filters["snr"] = contrast.snr >= self.min_snr - TIE
+        filtered = np.logical_and.reduce(list(filters.values()))
+
+        patterns, in_pattern = [], np.zeros(p.shape, bool)
+        if self.search.budget:
+            searches = np.array(
+                [both for k in range(len(sets)) for both in (sides[:, k], sides[::-1, k])]
+            )
+            patterns = self.search.run(engine, self.view, searches, int(tested[0].sum()))
+        for k, found in enumerate(patterns):
+            in_pattern[k // 2, found.union()] = True
+        selected = tested & (filtered | (in_pattern & filters.get("present", True)))
+        selected &= True if self.fdr is None else q <= self.fdr
+        return Selection(contrast, p, q, pi0, filters, filtered, patterns, in_pattern, selected)
