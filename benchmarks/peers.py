@@ -142,7 +142,9 @@ def compare():
         lambda: gepgpu.compare(gepgpu.Cohort(*tables), **ONE_THREAD),
         lambda: ttest_perm(x, classes["class"], B=10_000, seed=0, device="cpu"),
     )
-    print(result, theirs)
+    table = result.table.loc[expression.index]
+    np.testing.assert_allclose(table.t, theirs.statistic, atol=1e-9)
+    np.testing.assert_allclose(table.p_fwer_t, theirs.p_adjusted, atol=0.03)
     return ours, len(expression), peer / len(expression)
 
 

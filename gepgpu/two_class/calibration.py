@@ -39,7 +39,7 @@ def build(
     genes = _genes(whole, 0, most, 0)
     fold = selector.design.folds(folds, random)
     sets = np.array([fold != k for k in np.unique(fold)])
-    inner = selector.select(run.engine, sets)
+    inner = selector.select(run.engine, sets, listing=False)
     chosen = [_genes(inner, k, most, len(genes)) for k in range(len(sets))]
     rows = np.unique(np.concatenate([genes, *chosen]))
     values = fetch(run.engine, matrix.view, rows).T

@@ -8,13 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cpu_fallback.contract import TIE
 from gepgpu.cohort import Cohort
 from gepgpu.engine.permutations import MAX_PERMUTATIONS
 from gepgpu.errors import InputError, check_choice, check_count, check_fraction
 from gepgpu.io.calls import read_calls
 from gepgpu.io.source import File
-from gepgpu.matrix.matrix import Matrix
 from gepgpu.matrix.passes import fetch
 from gepgpu.matrix.scale import on_log_scale
 from gepgpu.report.compare import SHOWN_GENES, compare_page
@@ -27,11 +25,11 @@ from gepgpu.two_class.classify import tally
 from gepgpu.two_class.design import design_of
 from gepgpu.two_class.noise import envelope_of
 from gepgpu.two_class.patterns import Search
-from gepgpu.two_class.relabelling import Labellings, Null, permutation_tests
+from gepgpu.two_class.relabelling import Labellings, permutation_tests
 from gepgpu.two_class.selection import Selection, Selector
-from gepgpu.two_class.windows import unpacked
+from gepgpu.two_class.tables import LEVEL, gene_table, pattern_table
 
-LEVEL, MOST_WORK, MOST_BUDGET = 0.05, 10**15, 10**9
+MOST_WORK, MOST_BUDGET = 10**15, 10**9
 OUTPUTS = ["genes.tsv", "patterns.tsv", "scores.tsv", "classifier.json"]
 
 
@@ -115,7 +113,7 @@ def compare(
             fdr if selection == "checked" else None,
         )
 
-        found = selector.select(run.engine, np.ones((1, len(samples)), bool))
+        found = selector.select(run.engine, np.ones((1, len(samples)), bool), listing=True)
         null = permutation_tests(
             run.engine, matrix.view, labellings, found.contrast.difference[0], found.contrast.t[0]
         )
@@ -124,9 +122,9 @@ def compare(
         limits = [np.nan] * 2
         if len(null.highest):
             limits = [np.quantile(null.highest, 1 - LEVEL), np.quantile(null.lowest, LEVEL)]
-        genes = _genes(matrix, found, null, limits, run)
+        genes = gene_table(matrix, found, null, limits, run)
         order = np.lexsort((-genes.difference.abs().round(9), -genes.t.abs().round(9)))
-        tables = {"genes": genes.iloc[order], "patterns": _patterns(found, matrix, names)}
+        tables = {"genes": genes.iloc[order], "patterns": pattern_table(found, matrix, names)}
         headline = {
             "case": names[0],
             "control": names[1],
@@ -194,61 +192,6 @@ def _unselected(found: Selection, run: Run) -> Selection:
     return replace(found, selected=np.zeros_like(found.selected))
 
 
-def _genes(
-    matrix: Matrix, found: Selection, null: Null, limits: Sequence[float], run: Run
-) -> pd.DataFrame:
-    n, mean, snr, difference, t, _ = (field[..., 0, :] for field in found.contrast)
-    columns = {
-        "difference": difference,
-        "t": t,
-        "p_fwer_difference": null.p_difference,
-        "p_fwer_t": null.p_t,
-        "q": found.q[0],
-        "selected": found.selected[0],
-        "p": found.p[0],
-        "mean_case": mean[0],
-        "mean_control": mean[1],
-        "snr": snr,
-        "n": n.sum(axis=0).astype(np.int64),
-        "passed_fold_change": (difference > limits[0] + TIE) | (difference < limits[1] - TIE),
-        "passed_t": null.p_t <= LEVEL,
-        **{f"passed_{name}": passed[0] for name, passed in found.filters.items()},
-        "passed_filters": found.filtered[0],
-        "in_pattern": found.in_pattern[0],
-        "status": np.select(
-            [t == t, ~n.any(axis=0), n.min(axis=0) < 2],
-            ["ok", "missing", "too_few_samples"],
-            "constant",
-        ).astype(object),
-    }
-    return run.by_feature(matrix, columns)
-
-
-def _patterns(found: Selection, matrix: Matrix, names: tuple[str, str]) -> pd.DataFrame:
-    features, samples = (
-        np.asarray(ids, object) for ids in (labels(matrix.features), matrix.samples)
-    )
-    rows = [
-        (
-            name,
-            members.sum(),
-            len(genes),
-            log_p,
-            ",".join(features[genes].tolist()),
-            ",".join(samples[members].tolist()),
-        )
-        for name, each in zip(names, found.patterns, strict=False)
-        for members, genes, log_p in zip(
-            unpacked(each.patients, len(samples)), each.genes, each.log_p, strict=True
-        )
-    ]
-    table = pd.DataFrame(
-        rows, columns=["class", "n_patients", "n_genes", "log10_p", "genes", "patients"]
-    )
-    table = table.iloc[np.argsort(table.log10_p.astype(float).round(6), kind="stable")]
-    return table.set_axis(pd.RangeIndex(1, len(table) + 1, name="pattern"))
-
-
 def _counts(genes: pd.DataFrame, found: Selection) -> dict[str, Any]:
     return {
         "n_features": len(genes),
@@ -260,7 +203,7 @@ def _counts(genes: pd.DataFrame, found: Selection) -> dict[str, Any]:
         "pi0": found.pi0[0] or 1.0,
         "n_filtered": genes.passed_filters.sum(),
         "filters_left_out": [name for name in ("present", "noise") if name not in found.filters],
-        "n_patterns": sum(len(each.genes) for each in found.patterns),
+        "n_patterns": sum(len(each.patterns.sizes) for each in found.patterns),
         "n_in_patterns": genes.in_pattern.sum(),
         "patterns_complete": all(each.complete for each in found.patterns),
         "n_selected": genes.selected.sum(),

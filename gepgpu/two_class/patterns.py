@@ -1,7 +1,6 @@
 """Genes@Work (Califano et al. 2000): sets of genes that are all alike in one set of patients."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,15 +16,19 @@ AT_ONCE = 2**17  # comparisons
 
 
 class Patterns(NamedTuple):
-    """Each one's patients, genes and log10 p; and whether the search ended within its budget."""
+    """Each one's patients, number of genes and log10 p; and all their genes, end to end."""
 
     patients: Masks
-    genes: list[Counts]
+    sizes: Counts
     log_p: Floats
-    complete: bool
+    genes: Counts
 
-    def union(self) -> Counts:
-        return np.flatnonzero(np.bincount(np.concatenate([np.empty(0, np.int64), *self.genes])))
+
+class Found(NamedTuple):
+    """``complete`` is whether the search ended within its budget."""
+
+    patterns: Patterns
+    complete: bool
 
 
 @dataclass(frozen=True)
@@ -37,63 +40,91 @@ class Search:
     budget: int
 
     def run(
-        self, engine: Engine, view: View, searches: NDArray[np.bool_], tested: int
-    ) -> list[Patterns]:
-        """For each of (searches, 2, samples): the patients, and their controls."""
+        self,
+        engine: Engine,
+        view: View,
+        searches: NDArray[np.bool_],
+        tested: int,
+        sought: NDArray[np.bool_] | None,
+    ) -> list[Found]:
+        """
+        Args:
+            searches: (searches, 2, samples): each one's patients, and their controls.
+            sought: (searches, genes), if all that matters is which of these are in any pattern.
+        """
         genes, samples = view.shape
         cost = Cost(64 * samples, 20 * samples * len(searches), on_host=True)
-        task = FindWindows(view, searches, self.delta, self.share)
+        task = FindWindows(view, searches, self.delta, self.share, sought)
         (search, gene), masks = engine.fold(task, range(genes), cost, "Looking for patterns")
+        if sought is not None and len(gene):  # the others' windows are needed only beside these
+            task = replace(
+                task, sought=np.isin(np.arange(len(searches)), search)[:, None].repeat(genes, 1)
+            )
+            (search, gene), masks = engine.fold(task, range(genes), cost, "Looking for patterns")
         return [
-            self.patterns(gene[search == k], masks.T[search == k], int(own.sum()), tested)
+            self.patterns(
+                gene[search == k],
+                masks.T[search == k],
+                int(own.sum()),
+                tested,
+                None if sought is None else sought[k],
+            )
             for k, (own, _) in enumerate(searches)
         ]
 
-    def patterns(self, genes: Counts, windows: Masks, patients: int, tested: int) -> Patterns:
+    def patterns(
+        self,
+        genes: Counts,
+        windows: Masks,
+        patients: int,
+        tested: int,
+        sought: NDArray[np.bool_] | None = None,
+    ) -> Found:
         """The maximal ones, from the windows in the order of their genes.
 
         Their patient sets are among the windows' intersections. Those are taken from the largest
         down, so a budget that runs out loses only the patterns of fewest patients.
         """
         support, left = support_of(self.share, patients), self.budget // max(len(genes), 1)
-        found: list[tuple[Masks, Counts]] = []
-        waiting, sizes = windows, _size(windows)
-        if len(np.unique(genes)) < self.fewest_genes:
-            waiting = windows[:0]
-        firsts = np.flatnonzero(np.diff(genes, prepend=-1))
-        complete = True
-        while len(waiting) and complete:
-            level = sizes == (size := sizes.max())
+        found, complete = [Patterns(windows[:0], genes[:0], np.empty(0), genes[:0])], True
+        unfound = np.full(len(genes), len(set(genes.tolist())) >= self.fewest_genes)
+        unfound &= True if sought is None else sought[genes]
+        waiting = windows[unfound]
+        while len(waiting) and complete and unfound.any():
+            level = (sizes := _size(waiting)) == (size := sizes.max())
             sets, more = _distinct(waiting[level]), [waiting[~level]]
             complete, sets = len(sets) <= left, sets[:left]
             left -= len(sets)
-            for some in np.array_split(sets, len(sets) * windows.size // AT_ONCE + 1):
+            step = AT_ONCE // windows.size + 1
+            for some in (sets[start : start + step] for start in range(0, len(sets), step)):
                 shared = some[:, None] & windows
                 overlap = _size(shared)
                 more.append(_distinct(shared[(overlap >= support) & (overlap < size)]))
-                found += self._maximal(some, overlap == size, windows, genes[firsts], firsts)
-            sizes = _size(waiting := np.concatenate(more))
-
-        masks = np.array([mask for mask, _ in found], np.uint64).reshape(-1, windows.shape[1])
-        counts = np.array([len(own) for _, own in found])
-        log_p = significance(_size(masks), counts, patients, tested, self.delta)
-        kept = np.flatnonzero(log_p <= np.log10(self.max_p))
-        kept = kept[np.argsort(log_p[kept].round(6), kind="stable")]
-        return Patterns(masks[kept], [found[k][1] for k in kept], log_p[kept], complete)
+                found.append(self._maximal(some, overlap == size, windows, genes, patients, tested))
+                if sought is not None:
+                    unfound &= ~np.isin(genes, found[-1].genes)
+            waiting = np.concatenate(more)
+        return Found(Patterns._make(map(np.concatenate, zip(*found, strict=True))), complete)
 
     def _maximal(
-        self, sets: Masks, holds: Any, windows: Masks, genes: Counts, firsts: Counts
-    ) -> Iterator[tuple[Masks, Counts]]:
+        self, sets: Masks, holds: Any, windows: Masks, genes: Counts, patients: int, tested: int
+    ) -> Patterns:
         """Of the sets with enough genes, those that no patient can join without losing one."""
-        if not len(sets):
-            return
-        reach = np.bitwise_or.reduceat(windows * holds[..., None], firsts, axis=1)
-        valid = np.asarray(reach.any(axis=2))
-        common = np.bitwise_and.reduce(np.where(valid[..., None], reach, ~np.uint64(0)), axis=1)
-        for k in np.flatnonzero(
-            (valid.sum(axis=1) >= self.fewest_genes) & (common == sets).all(axis=1)
-        ):
-            yield sets[k], genes[valid[k]]
+        owner, window = np.nonzero(holds)
+        firsts = np.flatnonzero(np.diff(owner, prepend=-1) | np.diff(genes[window], prepend=-1))
+        reach = np.bitwise_or.reduceat(windows[window], firsts)  # of each gene of each set
+        owner, gene = owner[firsts], genes[window[firsts]]
+        common = np.bitwise_and.reduceat(reach, np.flatnonzero(np.diff(owner, prepend=-1)))
+        sizes = np.bincount(owner)
+        log_p = significance(
+            _size(sets[:1]), np.arange(sizes.max() + 1), patients, tested, self.delta
+        )[sizes]
+        kept = (
+            (sizes >= self.fewest_genes)
+            & (common == sets).all(axis=1)
+            & (log_p <= np.log10(self.max_p))
+        )
+        return Patterns(sets[kept], sizes[kept], log_p[kept], gene[kept[owner]])
 
 
 def _size(masks: Masks) -> Counts:
@@ -101,7 +132,8 @@ def _size(masks: Masks) -> Counts:
 
 
 def _distinct(masks: Masks) -> Masks:
-    return np.unique(masks)[:, None] if masks.shape[1] == 1 else np.unique(masks, axis=0)
+    masks = np.sort(masks, axis=0) if masks.shape[1] == 1 else masks[np.lexsort(masks.T)]
+    return np.asarray(masks[np.append(True, (masks[1:] != masks[:-1]).any(axis=1))[: len(masks)]])
 
 
 def expected_log(j: Any, k: Any, patients: int, genes: int, delta: float) -> Floats:

@@ -13,7 +13,7 @@ from gepgpu.survival.qvalue import estimate_pi0, q_values
 from gepgpu.two_class.design import Design
 from gepgpu.two_class.moments import Contrast, contrasts
 from gepgpu.two_class.noise import Envelope
-from gepgpu.two_class.patterns import Patterns, Search
+from gepgpu.two_class.patterns import Found, Search
 
 Mask = NDArray[np.bool_]
 
@@ -33,7 +33,7 @@ class Selection:
     pi0: list[float | None]
     filters: dict[str, Mask]
     filtered: Mask
-    patterns: list[Patterns]
+    patterns: list[Found]
     in_pattern: Mask
     selected: Mask
 
@@ -54,7 +54,8 @@ class Selector:
     search: Search
     fdr: float | None
 
-    def select(self, engine: Engine, sets: Mask) -> Selection:
+    def select(self, engine: Engine, sets: Mask, *, listing: bool) -> Selection:
+        """Without ``listing``, patterns are sought only where they could change the selection."""
         contrast = contrasts(engine, self.view, self.design, sets)
         sides = np.array([sets & self.design.is_case, sets & ~self.design.is_case])
         p, tested = contrast.p(), contrast.t == contrast.t
@@ -71,14 +72,17 @@ class Selector:
         filters["snr"] = contrast.snr >= self.min_snr - TIE
         filtered = np.logical_and.reduce(list(filters.values()))
 
+        eligible = (
+            tested & filters.get("present", True) & (True if self.fdr is None else q <= self.fdr)
+        )
         patterns, in_pattern = [], np.zeros(p.shape, bool)
         if self.search.budget:
             searches = np.array(
                 [both for k in range(len(sets)) for both in (sides[:, k], sides[::-1, k])]
             )
-            patterns = self.search.run(engine, self.view, searches, int(tested[0].sum()))
+            sought = None if listing else (eligible & ~filtered).repeat(2, axis=0)
+            patterns = self.search.run(engine, self.view, searches, int(tested[0].sum()), sought)
         for k, found in enumerate(patterns):
-            in_pattern[k // 2, found.union()] = True
-        selected = tested & (filtered | (in_pattern & filters.get("present", True)))
-        selected &= True if self.fdr is None else q <= self.fdr
+            in_pattern[k // 2, found.patterns.genes] = True
+        selected = eligible & (filtered | in_pattern)
         return Selection(contrast, p, q, pi0, filters, filtered, patterns, in_pattern, selected)

@@ -101,12 +101,14 @@ class FindWindows:
 
     Attributes:
         searches: (searches, 2, samples): each one's patients, and its controls.
+        sought: (searches, genes): those to look at, if not all.
     """
 
     view: View
     searches: NDArray[Any]
     delta: float
     share: float
+    sought: NDArray[Any] | None
 
     def __call__(self, site: Site, block: range) -> Arrays:
         return self.merge(
@@ -118,11 +120,21 @@ class FindWindows:
         for search, (own, other) in enumerate(self.searches):
             support = support_of(self.share, own.sum())
             genes, members = np.empty(0, np.int64), np.empty((0, own.sum()), bool)
-            if own.sum() >= support and other.sum() >= 2:
-                genes, members = windows(values[:, own], values[:, other], self.delta, support)
+            some = (
+                np.arange(len(rows))
+                if self.sought is None
+                else np.flatnonzero(self.sought[search, rows.start : rows.stop])
+            )
+            if own.sum() >= support and other.sum() >= 2 and len(some):
+                genes, members = windows(
+                    values[some][:, own], values[some][:, other], self.delta, support
+                )
             among_all = np.zeros((len(genes), len(own)), bool)
             among_all[:, own] = members
-            yield np.array([np.full(len(genes), search), genes + rows.start]), packed(among_all).T
+            yield (
+                np.array([np.full(len(genes), search), some[genes] + rows.start]),
+                packed(among_all).T,
+            )
 
     def merge(self, parts: Sequence[Arrays]) -> Arrays:
         return concatenated(parts)

@@ -36,10 +36,12 @@ def found(patients, controls, search, support, padding=0):
     result = search.patterns(
         genes, packed(np.pad(members, ((0, 0), (padding, 0)))), patients.shape[1], len(patients)
     )
-    sets = unpacked(result.patients, padding + patients.shape[1])[:, padding:]
+    sets = unpacked(result.patterns.patients, padding + patients.shape[1])[:, padding:]
     return {
         (frozenset(np.flatnonzero(a).tolist()), frozenset(b.tolist()))
-        for a, b in zip(sets, result.genes, strict=True)
+        for a, b in zip(
+            sets, np.split(result.patterns.genes, result.patterns.sizes.cumsum())[:-1], strict=True
+        )
     }, result
 
 
@@ -74,6 +76,18 @@ def test_a_spent_budget_loses_only_the_patterns_of_fewest_patients():
     )
     assert (whole.complete, part.complete, some < everything) == (True, False, True)
     assert min(len(own) for own, _ in some) >= max(len(own) for own, _ in everything - some)
+
+
+def test_a_search_for_some_genes_finds_those_that_the_whole_one_does():
+    patients, controls = (
+        np.random.default_rng(1).normal(size=(2, 80, 10)) + np.array([1, 0])[:, None, None]
+    )
+    genes, members = windows(patients, controls, 0.1, 6)
+    search, sought = Search(0.1, 0.6, 3, 0.5, 10**7), np.arange(80) % 2 == 0
+    whole, part = (
+        search.patterns(genes, packed(members), 10, 80, x).patterns.genes for x in (None, sought)
+    )
+    assert set() < set(part[sought[part]]) == set(whole[sought[whole]]) < set(genes[sought[genes]])
 
 
 def test_the_expected_number_of_patterns_is_that_in_uniform_noise():
