@@ -1,55 +1,58 @@
 """An expression matrix and a clinical table, joined by sample id and validated once."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial, reduce
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from gepgpu.engine.resources import memory_budget
-from gepgpu.errors import InputError, examples
-from gepgpu.io.names import names_samples
-from gepgpu.io.source import File, Source
+from gepgpu.errors import InputError, check_choice
+from gepgpu.io.conditions import meeting
+from gepgpu.io.source import File, kind_of
 from gepgpu.io.store import Extent
 from gepgpu.io.table import Table, load_table
 from gepgpu.io.tiles import Room
+from gepgpu.matrix.collapse import collapsed
 from gepgpu.matrix.load import Ids, MatrixLike, load_matrix
 from gepgpu.matrix.matrix import Matrix
+from gepgpu.matrix.sidecars import own_calls, own_samples
 from gepgpu.matrix.values import Held
 from gepgpu.matrix.view import View
+from gepgpu.samples import (
+    GOOD_MATCH,
+    MATCHINGS,
+    MIN_SAMPLES,
+    Account,
+    ids_in,
+    join,
+    loosest,
+    overlap,
+    refuse_duplicates,
+    respelt,
+)
 
-MIN_SAMPLES = 3
-MIN_MATCH = 0.1  # of the smaller side; below it, the ids are taken to be spelt differently
-GOOD_MATCH = 0.5  # below it, ids from both sides are shown
-
-
-@dataclass
-class Account:
-    """What happened to the inputs, for the summary: samples dropped by reason, and remarks."""
-
-    dropped: dict[str, list[str]] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
-
-    def drop(self, reason: str, samples: pd.Index) -> None:
-        if len(samples):
-            self.dropped.setdefault(reason, []).extend(samples)
-
-    def include(self, other: "Account", prefix: str = "") -> None:
-        for reason, samples in other.dropped.items():
-            self.drop(prefix + reason, pd.Index(samples))
-        self.notes += [prefix + note for note in other.notes]
+Tables: TypeAlias = pd.DataFrame | File | Sequence[pd.DataFrame | File] | None
 
 
 class Cohort:
     """Expression and, optionally, clinical data for the same samples.
 
     Args:
-        expression: features x samples. A DataFrame; the path or URL of a TSV, CSV or Parquet file
-            or of a Zarr store from ``convert``; or a NumPy, Zarr or Dask array. A transposed
-            matrix is recognised by its sample ids. Only a file is copied, so do not change the
-            others while the cohort is in use. A Series is one patient. None gives a cohort of
-            clinical data alone.
-        clinical: samples x columns, as a DataFrame or a file. Only samples in both are kept.
+        expression: features x samples. A DataFrame; the path or URL of a file (docs/inputs.md) or
+            of a Zarr store from ``convert``; an AnnData; or a NumPy, Zarr or Dask array. A
+            transposed matrix is recognised by its sample ids. A DataFrame or an array is not
+            copied, so do not change it while the cohort is in use. A Series is one patient. None
+            gives a cohort of clinical data alone.
+        clinical: samples x columns, as a DataFrame or a file; or several, which are joined. Only
+            samples in both are kept. By default, what the expression file says of its samples.
+        match_ids: how ids may differ between tables: "tcga", "tcga-primary" or "punctuation".
+        where: conditions on clinical columns that a sample must meet, such as "stage=III".
+        collapse: gives a row a gene: by "max-mean", "max-variance", "mean", "median" or "sum".
+        genes: the table of ids and symbols for that.
         features, samples: the ids of an array's rows and columns.
         memory_limit: a file that needs more than a quarter of this is not held in memory, but
             streamed from a temporary store. By default, half of the machine's memory.
@@ -60,26 +63,51 @@ class Cohort:
     def __init__(
         self,
         expression: MatrixLike = None,
-        clinical: pd.DataFrame | File | None = None,
+        clinical: Tables = None,
         *,
+        match_ids: str | None = None,
+        where: str | Sequence[str] = (),
+        collapse: str | None = None,
+        genes: pd.DataFrame | File | None = None,
         features: Ids = None,
         samples: Ids = None,
         memory_limit: int | str | None = None,
         stream: bool = False,
         scratch: File | None = None,
     ) -> None:
-        table = None if clinical is None else load_table(clinical, "clinical")  # the quick one
+        if match_ids is not None:
+            check_choice("--match-ids", match_ids, MATCHINGS)
+        conditions = [where] if isinstance(where, str) else list(where)
+        self.options = {"match_ids": match_ids, "where": conditions, "collapse": collapse}
+        self.calls = own_calls(expression)
+        given = (
+            list(clinical)
+            if isinstance(clinical, list | tuple)
+            else [clinical] * (clinical is not None)
+        )
+        self.clinical_given = bool(given)
+        if not given and (own := own_samples(expression)) is not None:
+            given = [own]
+        tables = [load_table(each, "clinical") for each in given]  # the quick ones first
         room = Room(
             memory_budget(memory_limit), None if scratch is None else Path(scratch), not stream
         )
-        if expression is None and table is not None:
-            self.matrix = _no_expression(table)
+        if expression is None and tables:
+            self.matrix = _no_expression(tables[0])
         else:
             self.matrix = load_matrix(expression, "expression", room, features, samples)
         self.clinical: Table | None = None
-        self.account = Account(notes=self.matrix.remarks())
-        if table is not None:
-            self._join(table)
+        self.account = Account(match_ids=match_ids)
+        self.sources = {f"clinical {k}": table.source for k, table in enumerate(tables[1:], 2)}
+        if tables:
+            self._join(reduce(self._merged, map(self._with_ids, tables)), conditions)
+        elif conditions:
+            raise InputError("--where needs --clinical.")
+        self.account.notes += self.matrix.remarks()
+        if collapse is not None:
+            symbols = None if genes is None else load_table(genes, "genes")
+            self.sources |= {"genes": symbols.source} if symbols else {}
+            self.matrix = collapsed(self.expression, collapse, symbols, room, self.account.notes)
 
     @property
     def samples(self) -> pd.Index:
@@ -99,12 +127,58 @@ class Cohort:
     def __repr__(self) -> str:
         return f"Cohort({len(self.features):,} features x {len(self.samples):,} samples)"
 
-    def _join(self, clinical: Table) -> None:
-        ids = clinical.ids(clinical.id_column(self.samples.append(self.features)))
-        matrix = oriented(self.matrix, ids, self.account)
+    def _with_ids(self, table: Table) -> Table:
+        """A CLS file has none: it follows its matrix's columns."""
+        if kind_of(table.source.name) != ".cls":
+            return table
+        if len(table.lines) != len(self.samples) or not len(self.features):
+            raise InputError(
+                f"{table.source} has {len(table.lines):,} labels and no ids, and the matrix has "
+                f"{len(self.samples) * bool(len(self.features)):,} samples. Give the matrix that "
+                "it was made for."
+            )
+        self.account.notes.append(
+            f"{table.source} has no ids, so it follows the order of the matrix's columns."
+        )
+        return replace(
+            table, frame=table.frame.assign(sample=self.samples)[["sample", *table.frame]]
+        )
+
+    def _merged(self, table: Table, other: Table) -> Table:
+        """The other's ids may be in any of the table's columns, as cBioPortal's patients are."""
+        keys = other.ids(other.own_id_column())
+        refuse_duplicates(keys[keys != ""], other.source)
+        column = max(range(table.frame.shape[1]), key=lambda i: overlap(table.ids(i), keys))
+        join(table.ids(column).unique(), table.source, keys[keys != ""], other.source, Account(), 1)
+        new = [
+            i
+            for i, name in enumerate(other.frame.columns)
+            if i != other.own_id_column() and table.find(str(name)) is None
+        ]
+        added = other.frame.iloc[:, new].set_axis(keys)[keys != ""].reindex(table.ids(column))
+        return replace(
+            table, frame=pd.concat([table.frame, added.set_axis(table.frame.index)], axis=1)
+        )
+
+    def _join(self, clinical: Table, conditions: list[str]) -> None:
+        ids, matrix = ids_in(clinical, self.samples.append(self.features)), self.matrix
+        for condition in conditions:
+            kept = meeting(clinical, condition)
+            if not kept.any():
+                raise InputError(
+                    f"No sample of {clinical.source} is left by --where {condition!r}."
+                )
+            ruled_out = matrix.samples.isin(ids[~kept]) & ~matrix.samples.isin(ids[kept])
+            self.account.drop(f"not {condition}", matrix.samples[ruled_out])
+            if ruled_out.any() and not ruled_out.all() and matrix.samples.is_unique:
+                matrix = matrix.select(matrix.samples[~ruled_out])
+            clinical, ids = clinical.take(kept.nonzero()[0]), ids[kept]
+        matrix = oriented(matrix, ids, self.account)
         ids = respelt(ids, matrix.samples, clinical.source, self.account)
-        named = ids != ""
-        least = MIN_SAMPLES if len(matrix.features) else 1
+        named, least = (
+            ids != "",
+            MIN_SAMPLES if len(matrix.features) and len(matrix.samples) >= MIN_SAMPLES else 1,
+        )
         shared = join(
             matrix.samples, matrix.source, ids[named], clinical.source, self.account, least
         )
@@ -113,23 +187,9 @@ class Cohort:
 
 
 def _no_expression(clinical: Table) -> Matrix:
-    named = [i for i, name in enumerate(clinical.frame.columns) if names_samples(name)]
-    ids = clinical.ids([*named, 0][0])
+    ids = clinical.ids(clinical.own_id_column())
     values = Held(np.empty((0, np.count_nonzero(ids != ""))), "")
     return Matrix(View(values), pd.Index([], object), ids[ids != ""], clinical.source, Extent())
-
-
-def refuse_duplicates(samples: pd.Index, source: Source) -> None:
-    if samples.has_duplicates:
-        repeated = examples(samples[samples.duplicated()].unique())
-        raise InputError(
-            f"{source} has duplicate sample ids: {repeated}. Keep one of each, or give them "
-            "different ids."
-        )
-
-
-def overlap(a: pd.Index, b: pd.Index) -> int:
-    return len(set(a.tolist()).intersection(b.tolist()))
 
 
 def oriented(matrix: Matrix, samples: pd.Index, account: Account) -> Matrix:
@@ -137,7 +197,11 @@ def oriented(matrix: Matrix, samples: pd.Index, account: Account) -> Matrix:
     in_columns = overlap(samples, matrix.samples)
     if in_columns >= GOOD_MATCH * len(matrix.samples):
         return matrix
-    if overlap(samples, matrix.features) <= in_columns:
+    in_rows = overlap(samples, matrix.features)
+    if not in_columns + in_rows:  # perhaps they are spelt differently
+        loosely = (side.map(loosest) for side in (samples, matrix.samples, matrix.features))
+        in_columns, in_rows = map(partial(overlap, next(loosely)), loosely)
+    if in_rows <= in_columns:
         return matrix
     return transposed(matrix, account)
 
@@ -147,45 +211,3 @@ def transposed(matrix: Matrix, account: Account) -> Matrix:
         f"Samples were found in the rows of {matrix.source}, so it was transposed."
     )
     return matrix.transposed()
-
-
-def respelt(ids: pd.Index, known: pd.Index, source: Source, account: Account) -> pd.Index:
-    """The ids in the letter case of the known ones, if that alone keeps most from matching."""
-    distinct = ids.unique()
-    spellings = {label.lower(): label for label in known}
-    changed = pd.Index([spellings.get(label.lower(), label) for label in distinct], dtype=object)
-    safe = len(spellings) == len(known) and changed.is_unique
-    if not safe or overlap(distinct, known) >= GOOD_MATCH * overlap(changed, known):
-        return ids
-    account.notes.append(f"The sample ids of {source} were matched in another letter case.")
-    return changed[distinct.get_indexer(ids)]
-
-
-def join(
-    left: pd.Index,
-    left_source: Source,
-    right: pd.Index,
-    right_source: Source,
-    account: Account,
-    least: int = MIN_SAMPLES,
-) -> pd.Index:
-    """The samples on both sides, in the order of the left."""
-    if (left.has_duplicates or right.has_duplicates) and overlap(left, right):
-        refuse_duplicates(left, left_source)
-        refuse_duplicates(right, right_source)
-    shared = left[left.isin(right)]
-    only_left, only_right = left[~left.isin(right)], right[~right.isin(left)]
-    smaller = min(len(left), len(right))
-    few = (
-        f"Only {len(shared)} sample ids match. {left_source} has "
-        f"{examples(only_left if len(only_left) else left)}; {right_source} has "
-        f"{examples(only_right if len(only_right) else right)}."
-    )
-    if len(shared) < max(least, MIN_MATCH * smaller):
-        fix = "Spell them alike in both" if len(shared) < smaller else "Add samples"
-        raise InputError(f"{few} {fix}: an analysis needs at least {least}.")
-    if len(shared) < GOOD_MATCH * smaller:
-        account.notes.append(few)
-    account.drop(f"not in {right_source}", only_left)
-    account.drop(f"not in {left_source}", only_right)
-    return shared

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gepgpu.cohort import MIN_SAMPLES, Cohort, overlap
+from gepgpu.cohort import Cohort
 from gepgpu.engine.progress import ticker
 from gepgpu.engine.resources import memory_budget
 from gepgpu.errors import GepgpuError, InputError, StorageError, check_choice, examples, writing
@@ -33,6 +33,7 @@ from gepgpu.io.table import Table, load_table
 from gepgpu.io.tiles import Block, Incoming, Room
 from gepgpu.matrix.load import Ids, MatrixLike, from_store, load_matrix
 from gepgpu.matrix.save import save_matrix
+from gepgpu.samples import MIN_SAMPLES, overlap
 
 DTYPES = ("float32", "float64")
 

@@ -14,7 +14,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from gepgpu.cohort import Account, Cohort
+from gepgpu.cohort import Cohort
 from gepgpu.engine.engine import Engine
 from gepgpu.errors import InputError, StorageError, check_count, examples
 from gepgpu.io.folders import Scratch, claiming
@@ -24,6 +24,7 @@ from gepgpu.matrix.load import MatrixLike, load_matrix
 from gepgpu.matrix.matrix import Matrix, room_of
 from gepgpu.report.page import Page
 from gepgpu.result import REPORT, SUMMARY, Result, Spooled
+from gepgpu.samples import Account
 from gepgpu.signature.definition import Signature
 from gepgpu.version import __version__
 
@@ -52,11 +53,12 @@ class Run:
         if "cohort" in arguments and not isinstance(cohort, Cohort):
             raise TypeError(f"{command} takes a gepgpu.Cohort, not {type(cohort).__name__}")
         check_count("--seed", self.options["seed"], 0)
-        self.account = Account()
+        self.account = Account(match_ids=self.options.get("match_ids"))
         self.inputs: dict[str, Source] = {}
         self._spooled: list[Spooled] = []
         if cohort is not None:
             self.add_cohort(cohort)
+            self.options |= cohort.options
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
@@ -94,6 +96,7 @@ class Run:
         return Cohort(
             expression,
             clinical,
+            match_ids=self.account.match_ids,
             memory_limit=room.memory,
             stream=not room.may_hold,
             scratch=room.folder,
@@ -128,6 +131,7 @@ class Run:
             self.inputs[f"{prefix}expression"] = cohort.matrix.source
         if cohort.clinical is not None:
             self.inputs[f"{prefix}clinical"] = cohort.clinical.source
+        self.inputs |= {prefix + role: source for role, source in cohort.sources.items()}
         self.account.include(cohort.account, prefix)
 
     def add_input(self, role: str, source: Source) -> None:

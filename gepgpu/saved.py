@@ -7,13 +7,14 @@ import pandas as pd
 import xxhash
 
 from cpu_fallback.contract import Counts
-from gepgpu.cohort import Cohort, refuse_duplicates, transposed
+from gepgpu.cohort import Cohort, transposed
 from gepgpu.errors import InputError
 from gepgpu.io.source import File, Source, file_source, located, open_binary, reading
 from gepgpu.matrix.matrix import Matrix
 from gepgpu.matrix.scale import looks_unlogged, on_log_scale
 from gepgpu.result import Result
 from gepgpu.run import Run
+from gepgpu.samples import refuse_duplicates
 from gepgpu.signature.members import labels
 from gepgpu.signature.training import list_hash
 

@@ -8,7 +8,6 @@ from gepgpu.cli.options import (
     ANALYSIS,
     INPUT,
     Adjust,
-    Backend,
     Clinical,
     Clip,
     CompetingValue,
@@ -21,35 +20,27 @@ from gepgpu.cli.options import (
     Genome,
     Loci,
     MaxDistance,
-    MemoryLimit,
     OnlyThese,
-    Out,
     Positions,
     SamplesIn,
-    Scheduler,
-    Seed,
     Strata,
     Symbols,
-    Threads,
     Ties,
     Time,
     Transform,
-    Workers,
     option,
 )
-from gepgpu.cli.running import run_analysis
-from gepgpu.copy_number.correlate import correlate
+from gepgpu.cli.running import analysis
 from gepgpu.errors import InputError
-from gepgpu.survival.challenge import challenge
-from gepgpu.survival.scan import scan
 
 ALL_PAIRS = "All pairs"
 
 
+@analysis("scan")
 def scan_command(
     *,
     expression: Expression,
-    clinical: Clinical,
+    clinical: Clinical = None,
     time: Time = "time",
     event: Event = "event",
     event_value: EventValue = None,
@@ -62,22 +53,15 @@ def scan_command(
         str, option(ANALYSIS, "lr, wald or score. It ranks, and feeds q.", "NAME")
     ] = "lr",
     permutations: Annotated[int, option(ANALYSIS, "Permuted scans, for family-wise p.", "N")] = 0,
-    out: Out,
-    seed: Seed = 0,
-    backend: Backend = "auto",
-    threads: Threads = None,
-    memory_limit: MemoryLimit = None,
-    workers: Workers = None,
-    scheduler: Scheduler = None,
 ) -> None:
     """Find prognostic genes: a Cox model for every feature."""
-    run_analysis(scan, **locals())
 
 
+@analysis("challenge")
 def challenge_command(
     *,
     expression: Expression,
-    clinical: Clinical,
+    clinical: Clinical = None,
     signature: Annotated[
         str,
         option(INPUT, "A name such as GEP5, a signature.json, a feature a line, or A,B,C.", "FILE"),
@@ -120,20 +104,13 @@ def challenge_command(
         int, option(ANALYSIS, "Of the outcomes, for a second null.", "N")
     ] = 10_000,
     ties: Ties = "efron",
-    out: Out,
-    seed: Seed = 0,
-    backend: Backend = "auto",
-    threads: Threads = None,
-    memory_limit: MemoryLimit = None,
-    workers: Workers = None,
-    scheduler: Scheduler = None,
-) -> None:
+) -> dict[str, Any]:
     """Rank a signature against random ones, or against all of them."""
-    flags, files = locals().copy(), validate or []
-    flags["validate"] = list(zip(files[::2], files[1::2], strict=True))
-    run_analysis(challenge, **flags)
+    files = validate or []
+    return {"validate": list(zip(files[::2], files[1::2], strict=True))}
 
 
+@analysis("correlate")
 def correlate_command(
     *,
     expression: Expression,
@@ -157,16 +134,8 @@ def correlate_command(
     pair_permutations: Annotated[
         int | None, option(ALL_PAIRS, "For the FDR of the hits. By default, 20.", "N")
     ] = None,
-    out: Out,
-    seed: Seed = 0,
-    backend: Backend = "auto",
-    threads: Threads = None,
-    memory_limit: MemoryLimit = None,
-    workers: Workers = None,
-    scheduler: Scheduler = None,
 ) -> None:
     """Find the genes whose expression follows DNA copy number."""
-    run_analysis(correlate, **locals())
 
 
 class TwoFilesToValidate(TyperCommand):

@@ -7,11 +7,10 @@ from typing import Annotated
 
 import typer
 
-from gepgpu.cli import analyses, clinical, karyotype, signatures, stores, two_class
+import gepgpu
+from gepgpu.cli import analyses, clinical, instruments, karyotype, signatures, stores, two_class
 from gepgpu.cli.options import Backend, Out, Threads
-from gepgpu.engine.doctor import doctor
 from gepgpu.errors import GepgpuError
-from gepgpu.example.demo import demo
 from gepgpu.version import __version__
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -29,6 +28,8 @@ app.command("segment")(karyotype.segment_command)
 app.add_typer(karyotype.app, name="vca")
 app.command("compare")(two_class.compare_command)
 app.command("classify")(two_class.classify_command)
+app.command("mas5")(instruments.mas5_command)
+app.command("nanostring")(instruments.nanostring_command)
 app.command("convert")(stores.convert_command)
 app.command("simulate")(stores.simulate_command)
 
@@ -36,13 +37,13 @@ app.command("simulate")(stores.simulate_command)
 @app.command("demo")
 def demo_command(*, out: Out, backend: Backend = "auto", threads: Threads = None) -> None:
     """Run every analysis on bundled real data."""
-    demo(out=out, backend=backend, threads=threads)
+    gepgpu.demo(out=out, backend=backend, threads=threads)
 
 
 @app.command("doctor")
 def doctor_command() -> None:
     """Say whether the GPU can be used, and if not, how to fix it."""
-    typer.echo(doctor())
+    typer.echo(gepgpu.doctor())
 
 
 @app.callback(invoke_without_command=True)

@@ -6,27 +6,17 @@ from gepgpu.cli.options import (
     ANALYSIS,
     INPUT,
     At,
-    Backend,
     Clinical,
     CompetingValue,
     Event,
     EventValue,
-    MemoryLimit,
-    Out,
-    Scheduler,
-    Seed,
     Strata,
-    Threads,
     Ties,
     Time,
     Transform,
-    Workers,
     option,
 )
-from gepgpu.cli.running import run_analysis
-from gepgpu.clinical.incidence import incidence
-from gepgpu.clinical.model import model as fit_model
-from gepgpu.clinical.tree import tree
+from gepgpu.cli.running import analysis
 
 AnyExpression = Annotated[
     str | None, option(INPUT, "Only to name a feature or a signature.", "FILE")
@@ -41,9 +31,10 @@ COVARIATE = option(
 )
 
 
+@analysis("incidence")
 def incidence_command(
     *,
-    clinical: Clinical,
+    clinical: Clinical = None,
     scores: Scores = None,
     expression: AnyExpression = None,
     transform: Transform = None,
@@ -54,21 +45,14 @@ def incidence_command(
     group: Group = None,
     at: At = None,
     strata: Strata = None,
-    out: Out,
-    seed: Seed = 0,
-    backend: Backend = "auto",
-    threads: Threads = None,
-    memory_limit: MemoryLimit = None,
-    workers: Workers = None,
-    scheduler: Scheduler = None,
 ) -> None:
     """Estimate cumulative incidence with a competing event, and compare groups."""
-    run_analysis(incidence, **locals())
 
 
+@analysis("model")
 def model_command(
     *,
-    clinical: Clinical,
+    clinical: Clinical = None,
     covariate: Annotated[list[str], COVARIATE],
     scores: Scores = None,
     expression: AnyExpression = None,
@@ -92,21 +76,14 @@ def model_command(
     ] = None,
     strata: Strata = None,
     ties: Ties = "efron",
-    out: Out,
-    seed: Seed = 0,
-    backend: Backend = "auto",
-    threads: Threads = None,
-    memory_limit: MemoryLimit = None,
-    workers: Workers = None,
-    scheduler: Scheduler = None,
 ) -> None:
     """Fit Cox models of clinical variables: each alone, together and stepwise."""
-    run_analysis(fit_model, **locals())
 
 
+@analysis("tree")
 def tree_command(
     *,
-    clinical: Clinical,
+    clinical: Clinical = None,
     covariate: Annotated[list[str] | None, COVARIATE] = None,
     model: Annotated[
         list[str] | None,
@@ -135,13 +112,5 @@ def tree_command(
     bootstraps: Annotated[int, option(ANALYSIS, "For pruning.", "N")] = 50,
     folds: Annotated[int, option(ANALYSIS, "Of the cross-validation.", "N")] = 10,
     at: At = None,
-    out: Out,
-    seed: Seed = 0,
-    backend: Backend = "auto",
-    threads: Threads = None,
-    memory_limit: MemoryLimit = None,
-    workers: Workers = None,
-    scheduler: Scheduler = None,
 ) -> None:
     """Grow a risk tree; or apply trees and published rules, and compare them."""
-    run_analysis(tree, **locals())

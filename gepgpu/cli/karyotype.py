@@ -1,14 +1,12 @@
 """The commands for chromosome gains and losses: ``segment``, and those of ``vca``."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from gepgpu import vca
 from gepgpu.cli.options import (
     ANALYSIS,
     INPUT,
-    Backend,
     Clip,
     CopyNumber,
     Cutoff,
@@ -16,22 +14,16 @@ from gepgpu.cli.options import (
     Fdr,
     Genome,
     Loci,
+    MatchIds,
     MaxDistance,
-    MemoryLimit,
     OnlyThese,
-    Out,
     Positions,
     SamplesIn,
-    Scheduler,
-    Seed,
     Symbols,
-    Threads,
     Transform,
-    Workers,
     option,
 )
-from gepgpu.cli.running import run_analysis, run_without_cohort
-from gepgpu.copy_number.segment import segment
+from gepgpu.cli.running import analysis
 
 Scale = Annotated[str | None, option(INPUT, "If not log2 ratios: copies, ratio or gistic.", "NAME")]
 Stable = Annotated[str, option(ANALYSIS, "The chromosomes for --threshold auto.", "LIST")]
@@ -41,6 +33,7 @@ THRESHOLD = option(ANALYSIS, "The mean log2 ratio of a gain or a loss; or auto."
 app = typer.Typer(no_args_is_help=True, help="Call chromosome gains and losses from expression.")
 
 
+@analysis("segment")
 def segment_command(
     files: Annotated[list[str] | None, typer.Argument(help="The same as --copy-number.")] = None,
     *,
@@ -56,21 +49,13 @@ def segment_command(
     alpha: Annotated[float, option(ANALYSIS, "The p-value that a split needs.", "P")] = 0.01,
     min_width: Annotated[int, option(ANALYSIS, "The fewest probes in a segment.", "N")] = 2,
     smooth: Annotated[bool, option(ANALYSIS, "First pull in single outlying probes.")] = True,
-    out: Out,
-    seed: Seed = 0,
-    backend: Backend = "auto",
-    threads: Threads = None,
-    memory_limit: MemoryLimit = None,
-    workers: Workers = None,
-    scheduler: Scheduler = None,
-) -> None:
+) -> dict[str, Any]:
     """Turn aCGH probes into segments of constant copy number."""
-    flags = locals().copy()
-    flags["copy_number"] = [*(flags.pop("files") or []), *(copy_number or [])]
-    run_without_cohort(segment, **flags)
+    return {"files": None, "copy_number": [*(files or []), *(copy_number or [])]}
 
 
 @app.command("train")
+@analysis("vca.train")
 def train_command(
     *,
     expression: Expression,
@@ -92,19 +77,12 @@ def train_command(
     permutations: Annotated[int, option(ANALYSIS, "Of the samples, for the FDR.", "N")] = 1000,
     fdr: Fdr = 0.05,
     cutoff: Cutoff = None,
-    out: Out,
-    seed: Seed = 0,
-    backend: Backend = "auto",
-    threads: Threads = None,
-    memory_limit: MemoryLimit = None,
-    workers: Workers = None,
-    scheduler: Scheduler = None,
 ) -> None:
     """Learn to call each region, from samples that have copy number too."""
-    run_analysis(vca.train, **locals())
 
 
 @app.command("predict")
+@analysis("vca.predict")
 def predict_command(
     *,
     expression: Expression,
@@ -115,19 +93,12 @@ def predict_command(
         bool, option(ANALYSIS, "Scale each gene across this cohort.", None, "--cohort-scaling")
     ] = False,
     genes: Symbols = None,
-    out: Out,
-    seed: Seed = 0,
-    backend: Backend = "auto",
-    threads: Threads = None,
-    memory_limit: MemoryLimit = None,
-    workers: Workers = None,
-    scheduler: Scheduler = None,
 ) -> None:
     """Give the karyotype of one sample or many, from expression alone."""
-    run_analysis(vca.predict, **locals())
 
 
 @app.command("evaluate")
+@analysis("vca.evaluate")
 def evaluate_command(
     *,
     calls: Annotated[str, option(INPUT, "A calls.tsv, or any kind of reference.", "FILE")],
@@ -140,13 +111,6 @@ def evaluate_command(
     regions: Annotated[str | None, REGIONS] = None,
     threshold: Annotated[str | None, THRESHOLD] = None,
     stable: Stable = "2,4,10,12",
-    out: Out,
-    seed: Seed = 0,
-    backend: Backend = "auto",
-    threads: Threads = None,
-    memory_limit: MemoryLimit = None,
-    workers: Workers = None,
-    scheduler: Scheduler = None,
+    match_ids: MatchIds = None,
 ) -> None:
     """Compare calls with aCGH, FISH or karyotypes."""
-    run_without_cohort(vca.evaluate, **locals())

@@ -9,13 +9,21 @@ def option(panel: str, text: str, metavar: str | None = None, *names: str) -> An
     return typer.Option(*names, help=text, metavar=metavar, rich_help_panel=panel)
 
 
-INPUT, ANALYSIS, RUNNING = "Input", "Analysis", "Running"
+INPUT, COHORT, ANALYSIS, RUNNING = "Input", "Cohort", "Analysis", "Running"
 
 # Inputs are text, since a Path would spoil a URL.
 Expression = Annotated[
-    str, option(INPUT, "Features x samples: TSV, CSV, Parquet or Zarr. A path or a URL.", "FILE")
+    str,
+    option(
+        INPUT,
+        "Features x samples: a table, GEO, GCT, AnnData, Zarr or other file, or its URL.",
+        "FILE",
+    ),
 ]
-Clinical = Annotated[str, option(INPUT, "A row a sample, with its time and event.", "FILE")]
+Clinical = Annotated[
+    list[str] | None,
+    option(INPUT, "A row a sample, unless --expression has that. Repeatable.", "FILE"),
+]
 Time = Annotated[str, option(INPUT, "The column of follow-up times.", "COL")]
 Event = Annotated[str, option(INPUT, "The column that says who had the event.", "COL")]
 EventValue = Annotated[str | None, option(INPUT, "The value that means an event.", "V")]
@@ -66,7 +74,7 @@ Positions = Annotated[
 ]
 Loci = Annotated[str | None, option(INPUT, "Each locus's or probe's position.", "FILE")]
 Genome = Annotated[str | None, option(INPUT, "hg18, hg19 or hg38.", "BUILD")]
-OnlyThese = Annotated[str | None, option(INPUT, "Use only these samples.", "FILE")]
+OnlyThese = Annotated[list[str] | None, option(INPUT, "Use only these samples.", "FILE")]
 SamplesIn = Annotated[
     str | None, option(INPUT, "columns or rows, where the ids cannot tell.", "AXIS")
 ]
@@ -76,3 +84,16 @@ MaxDistance = Annotated[
 ]
 Fdr = Annotated[float, option(ANALYSIS, "The FDR that sets the cutoff.", "X")]
 Cutoff = Annotated[float | None, option(ANALYSIS, "A fixed cutoff on r instead.", "R")]
+MatchIds = Annotated[
+    str | None, option(COHORT, "Let sample ids differ: tcga, tcga-primary or punctuation.", "HOW")
+]
+Where = Annotated[
+    list[str] | None,
+    option(COHORT, "Keep the samples with stage=III, age>=65 or the like. Repeatable.", "TEST"),
+]
+Collapse = Annotated[
+    str | None, option(COHORT, "A row a gene: max-mean, max-variance, mean, median or sum.", "RULE")
+]
+ToCollapse = Annotated[
+    str | None, option(COHORT, "A table of ids and symbols, for --collapse.", "FILE")
+]

@@ -4,42 +4,33 @@ from typing import Annotated, Any
 
 import typer
 
+import gepgpu
 from gepgpu.cli.options import (
     ANALYSIS,
     INPUT,
     Adjust,
     At,
-    Backend,
     Clinical,
     CompetingValue,
     Event,
     EventValue,
     Expression,
-    MemoryLimit,
     MinFraction,
-    Out,
-    Scheduler,
-    Seed,
     Strata,
     Symbols,
-    Threads,
     Ties,
     Time,
     Transform,
-    Workers,
     option,
 )
-from gepgpu.cli.running import run_analysis
-from gepgpu.signature.catalogue import signatures
-from gepgpu.survival.cutpoint import cutpoint
-from gepgpu.survival.discover import discover
-from gepgpu.survival.score import score
+from gepgpu.cli.running import analysis
 
 
+@analysis("discover")
 def discover_command(
     *,
     expression: Expression,
-    clinical: Clinical,
+    clinical: Clinical = None,
     pool: Annotated[
         str | None,
         option(INPUT, "What to choose from, such as GEP70. By default, every feature.", "FILE"),
@@ -70,24 +61,17 @@ def discover_command(
     ] = "nested",
     min_fraction: MinFraction = 0.1,
     ties: Ties = "efron",
-    out: Out,
-    seed: Seed = 0,
-    backend: Backend = "auto",
-    threads: Threads = None,
-    memory_limit: MemoryLimit = None,
-    workers: Workers = None,
-    scheduler: Scheduler = None,
 ) -> None:
     """Build a signature, and measure it on patients that it never saw."""
-    run_analysis(discover, **locals())
 
 
+@analysis("cutpoint")
 def cutpoint_command(
     *,
     expression: Annotated[
         str | None, option(INPUT, "Features x samples, unless the marker needs none.", "FILE")
     ] = None,
-    clinical: Clinical,
+    clinical: Clinical = None,
     marker: Annotated[
         str | None,
         option(
@@ -103,18 +87,11 @@ def cutpoint_command(
     permutations: Annotated[
         int | None, option(ANALYSIS, "By default 10,000, or 200,000 for every feature.", "N")
     ] = None,
-    out: Out,
-    seed: Seed = 0,
-    backend: Backend = "auto",
-    threads: Threads = None,
-    memory_limit: MemoryLimit = None,
-    workers: Workers = None,
-    scheduler: Scheduler = None,
 ) -> None:
     """Find a marker's best cutoff, with a p that allows for the search."""
-    run_analysis(cutpoint, **locals())
 
 
+@analysis("score")
 def score_command(
     *,
     expression: Expression,
@@ -123,7 +100,8 @@ def score_command(
         option(INPUT, "A signature.json, a name such as GEP70, or a list. Repeatable.", "FILE"),
     ],
     clinical: Annotated[
-        str | None, option(INPUT, "Times and events, to validate against.", "FILE")
+        list[str] | None,
+        option(INPUT, "Times and events, to validate against. Repeatable.", "FILE"),
     ] = None,
     scale: Annotated[
         str | None,
@@ -147,24 +125,15 @@ def score_command(
     ] = False,
     at: At = None,
     ties: Ties = "efron",
-    out: Out,
-    seed: Seed = 0,
-    backend: Backend = "auto",
-    threads: Threads = None,
-    memory_limit: MemoryLimit = None,
-    workers: Workers = None,
-    scheduler: Scheduler = None,
-) -> None:
+) -> dict[str, Any]:
     """Score patients by a signature and, with --clinical, validate it."""
-    flags: dict[str, Any] = locals().copy()
     # As a list, two single genes would be one signature.
-    flags["signature"] = {each: each for each in signature} if signature[1:] else signature[0]
-    run_analysis(score, **flags)
+    return {"signature": {each: each for each in signature} if signature[1:] else signature[0]}
 
 
 def signatures_command(
     name: Annotated[str | None, typer.Argument(help="List this one's members.")] = None,
 ) -> None:
     """List the published signatures."""
-    typer.echo(signatures(name).reset_index().to_string(index=False))
+    typer.echo(gepgpu.signatures(name).reset_index().to_string(index=False))
     typer.echo("Cutoffs hold only with --scale mas5. For research use only.")

@@ -5,11 +5,9 @@ from typing import Annotated
 
 import typer
 
+import gepgpu
 from gepgpu.cli.options import ANALYSIS, INPUT, RUNNING, Seed, option
-from gepgpu.conversion import convert
 from gepgpu.errors import examples
-from gepgpu.example.simulate import simulate
-from gepgpu.io.source import located
 
 
 def convert_command(
@@ -31,10 +29,11 @@ def convert_command(
     memory_limit: Annotated[str | None, option(RUNNING, "Such as 256MB.", "SIZE")] = None,
 ) -> None:
     """Write a matrix of any size as a Zarr store, which every analysis streams."""
-    cohort = convert(**locals())
+    cohort = gepgpu.convert(**locals())
     typer.echo(
-        f"{located(out)} holds {len(cohort.features):,} features ({examples(cohort.features[:3])}) "
-        f"by {len(cohort.samples):,} samples ({examples(cohort.samples[:3])})."
+        f"{cohort.matrix.source} holds {len(cohort.features):,} features "
+        f"({examples(cohort.features[:3])}) by {len(cohort.samples):,} samples "
+        f"({examples(cohort.samples[:3])})."
     )
     if samples_in is None and clinical is None:
         typer.echo("If those are the wrong way round, add --samples-in rows --overwrite.")
@@ -58,7 +57,7 @@ def simulate_command(
     seed: Seed = 0,
 ) -> None:
     """Write a simulated cohort of any size, with planted genes, chromosome events and classes."""
-    files = simulate(**locals())
+    files = gepgpu.simulate(**locals())
     inputs = ["--expression", str(files["expression"]), "--clinical", str(files["clinical"])]
     typer.echo(
         f"A simulated cohort of {genes:,} genes by {samples:,} samples is in {out}, with what was "

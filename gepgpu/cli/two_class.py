@@ -5,25 +5,19 @@ from typing import Annotated
 from gepgpu.cli.options import (
     ANALYSIS,
     INPUT,
-    Backend,
     Expression,
-    MemoryLimit,
-    Out,
-    Scheduler,
-    Seed,
-    Threads,
     Transform,
-    Workers,
     option,
 )
-from gepgpu.cli.running import run_analysis
-from gepgpu.two_class.classify import classify
-from gepgpu.two_class.compare import compare
+from gepgpu.cli.running import analysis
 
 FILTERS, PATTERNS, CLASSIFIER = "Filters", "Patterns", "Selection and classifier"
-Classes = Annotated[str | None, option(INPUT, "A row a sample, with its class.", "FILE")]
+Classes = Annotated[
+    list[str] | None, option(INPUT, "A row a sample, with its class. Repeatable.", "FILE")
+]
 
 
+@analysis("compare")
 def compare_command(
     *,
     expression: Expression,
@@ -64,18 +58,11 @@ def compare_command(
         str, option(CLASSIFIER, "cross-validated or paper.", "NAME")
     ] = "cross-validated",
     folds: Annotated[int, option(CLASSIFIER, "Of the cross-validation.", "N")] = 10,
-    out: Out,
-    seed: Seed = 0,
-    backend: Backend = "auto",
-    threads: Threads = None,
-    memory_limit: MemoryLimit = None,
-    workers: Workers = None,
-    scheduler: Scheduler = None,
 ) -> None:
     """Find the genes that separate two classes, and build a classifier."""
-    run_analysis(compare, **locals())
 
 
+@analysis("classify")
 def classify_command(
     *,
     expression: Expression,
@@ -86,13 +73,5 @@ def classify_command(
     allow_missing: Annotated[
         bool, option(ANALYSIS, "Go on without absent genes.", None, "--allow-missing")
     ] = False,
-    out: Out,
-    seed: Seed = 0,
-    backend: Backend = "auto",
-    threads: Threads = None,
-    memory_limit: MemoryLimit = None,
-    workers: Workers = None,
-    scheduler: Scheduler = None,
 ) -> None:
     """Call new samples as either class, or as undecided."""
-    run_analysis(classify, **locals())

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from gepgpu.cohort import Account, Cohort
+from gepgpu.cohort import Cohort
 from gepgpu.errors import InputError, examples
 from gepgpu.run import Run
+from gepgpu.samples import Account
 from gepgpu.survival.covariates import complete_cases, strata_of
 from gepgpu.survival.outcome import Outcome, OutcomeOptions, outcome_of
 from gepgpu.survival.variables import Names, ScoreFiles, Variable, Variables

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from cpu_fallback.contract import Counts
-from gepgpu.cohort import GOOD_MATCH, Cohort, join, oriented, overlap, respelt, transposed
+from gepgpu.cohort import Cohort, oriented, transposed
 from gepgpu.copy_number.segments import Segments
 from gepgpu.errors import InputError, check_choice, check_count, examples
 from gepgpu.genome.builds import BUILDS
@@ -25,6 +25,7 @@ from gepgpu.io.table import Table, load_table
 from gepgpu.matrix.load import MatrixLike
 from gepgpu.matrix.matrix import Matrix, room_of
 from gepgpu.run import Run
+from gepgpu.samples import GOOD_MATCH, join, overlap, respelt
 
 NO_LOCUS = -1
 MANY_SAMPLES = 1000  # more columns than this, and than rows, may well be genes

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from cpu_fallback.contract import Floats
-from gepgpu.cohort import overlap, refuse_duplicates, transposed
+from gepgpu.cohort import transposed
 from gepgpu.engine.identity import fingerprint
 from gepgpu.engine.progress import progress
 from gepgpu.errors import InputError, check_choice
@@ -15,13 +15,14 @@ from gepgpu.genome.builds import chromosome_name
 from gepgpu.genome.positions import by_cytoband, positions_of, read_positions
 from gepgpu.io.agilent import AgilentArray, is_agilent, read_agilent
 from gepgpu.io.seg import is_seg
-from gepgpu.io.source import File, Source, file_source, located, stem, suffixes
+from gepgpu.io.source import File, Source, file_source, kind_of, located, stem
 from gepgpu.io.table import load_table
 from gepgpu.io.tiles import Incoming
 from gepgpu.matrix.load import from_incoming
 from gepgpu.matrix.matrix import Matrix, room_of
 from gepgpu.preprocess.acgh import FEWEST_SPOTS, normalised
 from gepgpu.run import Run
+from gepgpu.samples import overlap, refuse_duplicates
 
 CHANNELS = ("green", "red")
 PLACE = ["chromosome", "start", "end"]
@@ -30,9 +31,7 @@ PLACE = ["chromosome", "start", "end"]
 def agilent_files(given: object) -> list[File]:
     """Empty if it is anything else."""
     if isinstance(given, str | os.PathLike):
-        return [located(given)] * (
-            ".txt" in suffixes(located(given))[-2:] and is_agilent(located(given))
-        )
+        return [located(given)] * (kind_of(located(given)) == ".txt" and is_agilent(located(given)))
     if not isinstance(given, list | tuple):
         return []
     for path in map(located, given):

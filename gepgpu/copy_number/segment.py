@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from cpu_fallback.contract import Counts, Floats
-from gepgpu.cohort import refuse_duplicates
 from gepgpu.copy_number.cbs import SegmentSamples, Splitter
 from gepgpu.copy_number.probes import agilent_files, from_arrays, from_table
 from gepgpu.copy_number.ratios import as_log_ratios
@@ -22,6 +21,7 @@ from gepgpu.matrix.passes import fetch
 from gepgpu.report.segment import SHOWN, segment_page
 from gepgpu.result import Result
 from gepgpu.run import Run
+from gepgpu.samples import refuse_duplicates
 
 LOWEST_ALPHA, HIGHEST_ALPHA, MOST_MIN_WIDTH = 0.0005, 0.2, 20
 ALTERED = 0.2  # log2, for the share of probes in samples.tsv

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from cpu_fallback.contract import Counts, Floats
-from gepgpu.cohort import Account, respelt
 from gepgpu.engine.identity import fingerprint
 from gepgpu.errors import InputError, examples
 from gepgpu.genome.positions import coordinates, midpoints, nearest
@@ -17,6 +16,7 @@ from gepgpu.io.table import Table
 from gepgpu.io.tiles import Incoming, Room
 from gepgpu.matrix.load import from_incoming
 from gepgpu.matrix.matrix import Matrix
+from gepgpu.samples import Account, respelt
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,15 @@ from gepgpu.io.table import Table
 
 ONE_PLACE = 3_000_000  # the longest genes span less
 POSITION = ("position", "pos", "bp")
-CYTOBAND = ("cytoband", "band", "map", "maplocation", "chromosomallocation", "cytogeneticlocation")
+CYTOBAND = (
+    "cytoband",
+    "band",
+    "map",
+    "maplocation",
+    "chromosomelocation",
+    "chromosomallocation",
+    "cytogeneticlocation",
+)
 
 
 def unplaced(count: int) -> pd.DataFrame:

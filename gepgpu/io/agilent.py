@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 
 from gepgpu.errors import InputError, examples
-from gepgpu.io.delimited import open_text
-from gepgpu.io.source import File
+from gepgpu.io.source import File, open_text
 
 HEAD_LINES = 30
 # Neither has Agilent's own correction of dye bias. The second is for compact output.

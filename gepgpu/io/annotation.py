@@ -19,8 +19,8 @@ def read_symbols(table: Table, known: Iterable[str]) -> Symbols:
             f"{examples(table.frame.columns, 20)}."
         )
     others = [table.ids(i) for i in range(table.frame.shape[1]) if i != column]
-    keys = max(others, key=lambda cells: len(ids.intersection(cells)))
-    if not ids.intersection(keys):
+    keys = max(others or [table.ids(column)], key=lambda cells: len(ids.intersection(cells)))
+    if not ids.intersection([*keys, *table.ids(column)]):
         raise InputError(
             f"{table.source} lists none of the ids, such as {examples(sorted(ids), 3)}. "
             "Give --genes the annotation of that platform."

@@ -51,7 +51,7 @@ def _opened(given: pd.DataFrame | File) -> Iterator[tuple[Delimited, Source]]:
         cells = table.frame.astype(str).fillna("").to_numpy().tolist()
         yield Delimited(list(table.frame.columns), enumerate(cells), ""), table.source
     else:
-        with open_table(path := located(given)) as text:
+        with open_table(path := located(given), calls=True) as text:
             yield text, file_source(path)
 
 

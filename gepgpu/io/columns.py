@@ -12,9 +12,13 @@ _DESCRIBING = re.compile(
     r"(ncbi)?entrez(gene)?(ids?)?|(gene|locus|probe|probeset|transcript|clone|ncbigene)ids?"
     r"|(gene|hugo|hgnc)?symbols?|(gene|probe)?(name|title|description|type|biotype|length)"
     r"|chr|chrom|chromosome(name)?|seqnames|cytoband|strand|maploc|pos|position|width"
-    r"|(loc|chrom|tx|gene)?(start|end|stop)(pos|position|bp)?|accession|gweight|gorder"
+    r"|(loc|chrom|tx|gene)?(start|end|stop)(pos|position|bp)?|accession|gweight|gorder|.*annotation"
 )
 _WORD = re.compile(r"(?![-+]?inf)(?!#).*[a-df-z]|e", re.IGNORECASE)
+
+
+def is_annotation(name: object) -> bool:
+    return _DESCRIBING.fullmatch(simplified(name)) is not None
 
 
 def describing(names: Sequence[object], head: Callable[[int], Sequence[str]]) -> list[int]:
@@ -26,7 +30,7 @@ def describing(names: Sequence[object], head: Callable[[int], Sequence[str]]) ->
     """
 
     def describes(column: int) -> bool:
-        if _DESCRIBING.fullmatch(simplified(names[column])):
+        if is_annotation(names[column]):
             return True
         cells = [cell for cell in map(str.strip, head(column)) if cell.lower() not in MISSING]
         return len(cells) > 1 and all(map(_WORD.match, cells))

@@ -1,14 +1,15 @@
-"""Lists of features: one a line with an optional weight, or a GMT file of one set."""
+"""Lists of features: one a line with an optional weight, or a set of a GMT file."""
 
 import re
 
 import numpy as np
 
-from gepgpu.errors import InputError, examples
-from gepgpu.io.delimited import Row, is_number, open_rows
+from gepgpu.errors import InputError
+from gepgpu.io.delimited import Row, open_rows
+from gepgpu.io.layout import is_number
 from gepgpu.io.names import names_ids, simplified
 from gepgpu.io.numbers import NumberReader
-from gepgpu.io.source import File, suffixes
+from gepgpu.io.source import File, chosen_part, suffixes
 
 WEIGHT = {"weight", "weights", "coef", "coefficient", "beta", "loghr", "direction", "sign"}
 R_VECTOR = "x"  # the header that R gives a vector, whether of features or of weights
@@ -21,10 +22,8 @@ def read_feature_list(path: File) -> tuple[list[str], list[float] | None]:
         rows = [(line, [cell.strip() for cell in cells]) for line, cells in lines]
     rows = [(line, cells) for line, cells in rows if not cells[0].startswith("#")]
     if ".gmt" in suffixes(path):
-        if len(rows) > 1:
-            sets = examples(cells[0] for _, cells in rows)
-            raise InputError(f"{path} holds several sets: {sets}. Keep the line of just one.")
-        return [cell for _, cells in rows for cell in cells[2:] if cell], None
+        sets = {cells[0]: cells[2:] for _, cells in rows}
+        return list(filter(None, sets[chosen_part(path, list(sets), "set", list(sets))])), None
     feature, weight, rows, headed = _columns(rows, path)
     if not rows:
         raise InputError(f"{path} lists no features. Write one a line.")

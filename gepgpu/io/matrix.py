@@ -1,30 +1,43 @@
-"""Matrices of numbers with ids on both sides, from text or Parquet, a strip at a time."""
+"""Matrices of numbers with ids on both sides, from any file, a strip at a time."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from itertools import islice
+from itertools import dropwhile, islice
 
 import numpy as np
 
 from cpu_fallback.contract import Floats
 from gepgpu.errors import InputError
+from gepgpu.io.annotated import is_h5ad, open_h5ad
 from gepgpu.io.columns import describing
 from gepgpu.io.delimited import Delimited, Row, open_table
 from gepgpu.io.numbers import NumberReader
 from gepgpu.io.parquet import is_parquet, open_parquet_matrix
+from gepgpu.io.quick import Piece, quick_pieces
 from gepgpu.io.source import File, reading
 from gepgpu.io.tiles import Incoming, Room
 
 BATCH_CELLS = 2**17
 TOTALS = {"total", "totals", "grand total", "sum", "mean", "average"}
+TALLIES = (
+    "__no_feature",
+    "__ambiguous",
+    "__too_low_aQual",
+    "__not_aligned",
+    "__alignment_not_unique",
+    "N_unmapped",
+    "N_multimapping",
+    "N_noFeature",
+    "N_ambiguous",
+)  # of HTSeq and STAR
 
 
 @contextmanager
 def open_matrix(path: File, room: Room) -> Iterator[Incoming]:
     """Open a file whose first column holds the row ids."""
-    if is_parquet(path):
-        with open_parquet_matrix(path, room) as incoming:
+    if is_parquet(path) or is_h5ad(path):
+        with (open_h5ad if is_h5ad(path) else open_parquet_matrix)(path, room) as incoming:
             yield incoming
         return
     with open_table(path) as text:
@@ -33,26 +46,47 @@ def open_matrix(path: File, room: Room) -> Iterator[Incoming]:
         if not names:
             raise InputError(f"{path} has ids and no values. It needs a column for each sample.")
         about = describing(names, lambda column: [cells[column + 1] for _, cells in head])
-        first = sum(column == i for i, column in enumerate(about))
-        span = slice(1 + first, 1 + first + len(names) - len(about))
-        ids: list[str] = []
-        aside: dict[int, list[str]] = {column + 1: [] for column in about}
-        annotation = [(text.header[column], cells) for column, cells in aside.items()]
-        yield Incoming(
-            _batches(text, span, path, ids, aside),
-            "rows",
-            ids,
-            text.header[span],
-            corner,
-            annotation,
-        )
+        first = 1 + sum(column == i for i, column in enumerate(about))
+        span = slice(first, first + len(names) - len(about))
+        texts: dict[int, list[str]] = {column + 1: [] for column in (-1, *about)}
+        annotation = [(text.header[column + 1], texts[column + 1]) for column in about]
+        strips = _strips(_pieces(text, span, path, room), texts, path)
+        yield Incoming(strips, "rows", texts[0], text.header[span], corner, annotation)
 
 
-def _batches(
-    text: Delimited, span: slice, path: File, ids: list[str], aside: dict[int, list[str]]
-) -> Iterator[Floats]:
-    """The columns of ``span``. Ids are added to ``ids``, and other cells to ``aside``."""
-    reader, width = NumberReader(text.separator), span.stop - span.start
+def _strips(pieces: Iterator[Piece], texts: dict[int, list[str]], path: File) -> Iterator[Floats]:
+    """Each strip's ids, and its other cells that are no values, are added to ``texts``."""
+    for values, own, _ in pieces:
+        ids = own[0] = list(map(str.strip, own[0]))
+        for row in (row for row, name in enumerate(ids) if not name):  # as cBioPortal has them
+            ids[row] = next(filter(None, (cells[row].strip() for cells in own.values())), "")
+        kept = [
+            i
+            for i, name in enumerate(ids)
+            if name not in TALLIES and (name or not np.isnan(values[i]).all())
+        ]
+        for column, cells in texts.items():
+            cells += [own[column][i] for i in kept]
+        yield values if len(kept) == len(ids) else values[kept]
+    if texts[0] and texts[0][-1].lower() in TOTALS:
+        raise InputError(f"{path}: the last row, {texts[0][-1]!r}, sums up the others. Remove it.")
+
+
+def _pieces(text: Delimited, span: slice, path: File, room: Room) -> Iterator[Piece]:
+    columns, width = range(len(text.header)), span.stop - span.start
+    done, fractions = 0, False
+    if text.plain_below and text.separator in "\t,":
+        for piece in quick_pieces(
+            path, text.plain_below, text.separator, len(columns), span, room.buffer
+        ):
+            if piece is None:
+                return
+            done, fractions = piece.line, fractions or bool((np.nan_to_num(piece.values) % 1).any())
+            yield piece
+    reader, rows = (
+        NumberReader(text.separator, "." * fractions),
+        dropwhile(lambda row: row[0] <= done, text.rows),
+    )
 
     def place(batch: list[Row], index: int) -> str:
         row, column = divmod(index, width)
@@ -61,18 +95,12 @@ def _batches(
 
     while True:
         with reading(path):  # here, or whoever is writing the rows would take the error for its own
-            batch = list(islice(text.rows, BATCH_CELLS // width + 1))
+            batch = list(islice(rows, BATCH_CELLS // width + 1))
         if not batch:
-            break
+            return
         flat: list[str] = []
         for _, cells in batch:
             flat += cells[span]
         values = reader.read(flat, partial(place, batch)).reshape(len(batch), width)
-        names = [cells[0].strip() for _, cells in batch]
-        kept = [i for i, name in enumerate(names) if name or not np.isnan(values[i]).all()]
-        ids += [names[i] for i in kept]
-        for column, cells in aside.items():
-            cells += [batch[i][1][column] for i in kept]
-        yield values[kept]
-    if ids and ids[-1].lower() in TOTALS:
-        raise InputError(f"{path}: the last row, {ids[-1]!r}, sums up the others. Remove it.")
+        others = (*columns[: span.start], *columns[span.stop :])
+        yield Piece(values, {i: [cells[i] for _, cells in batch] for i in others}, batch[-1][0])

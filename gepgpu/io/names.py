@@ -9,6 +9,20 @@ _SAMPLE = re.compile(r"(sample|patient|case|subject|array)s?(id|name|barcode)?|b
 _FEATURE = re.compile(
     r"(feature|gene|probe|probeset|locus|hugo|hgnc)s?(id|name|symbol)?|symbol|entrez\w*"
 )
+_MONTH = "(?:Feb|Mar|Mär|Mrz|Apr|Sept?|Oct|Okt|Nov|Dec|Dez)"
+_DATE = re.compile(
+    rf"\n(\d\d?[-. /] ?{_MONTH}(?:[- /]\d+)?|{_MONTH}[- /]\d\d?|\d{{4}}-\d\d-\d\d(?:[ T]00:00:00)?"
+    r"|\d\d?[/.]\d\d?[/.]\d\d(?:\d\d)?)(?=\n)",
+    re.IGNORECASE,
+)
+
+
+def dates_among(ids: pd.Index) -> list[str]:
+    """
+    >>> dates_among(pd.Index(["1-Mar", "MARCH1", "Sep-02", "2020-12-01", "SEP15", "1007_s_at"]))
+    ['1-Mar', 'Sep-02', '2020-12-01']
+    """
+    return _DATE.findall("\n".join(["", *ids.tolist(), ""]))
 
 
 def as_ids(labels: Iterable[object]) -> pd.Index:

@@ -12,7 +12,24 @@ from gepgpu.errors import InputError
 
 MISSING = frozenset(
     {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "missing", "unknown"}
-    | {".", "-", "--", "---", "?", "[not available]", "[not applicable]", "[unknown]"}
+    | {
+        ".",
+        "-",
+        "--",
+        "---",
+        "?",
+        "[not available]",
+        "[not applicable]",
+        "[unknown]",
+        "[not evaluated]",
+        "[discrepancy]",
+        "[pending]",
+        "[completed]",
+        "not available",
+        "not applicable",
+        "not reported",
+        "'--",
+    }
 )
 
 _NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
@@ -22,9 +39,9 @@ _GROUPED = r"^[-+]?[1-9]\d{{0,2}}(\{}\d{{3}})+$"  # 1,234 could be either
 class NumberReader:
     """Reads one file's numbers, a batch at a time. They must all use the same decimal mark."""
 
-    def __init__(self, separator: str = "") -> None:
+    def __init__(self, separator: str = "", mark: str = "") -> None:
         self._semicolons = separator == ";"  # a sign of a country where 1.234 is a thousand
-        self._mark = ""
+        self._mark = mark
 
     def read(self, cells: Sequence[str], place: Callable[[int], str]) -> Floats:
         """NaN where missing. ``place`` names a cell for a message."""

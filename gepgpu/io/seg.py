@@ -10,7 +10,7 @@ from gepgpu.errors import InputError
 from gepgpu.io.delimited import open_table
 from gepgpu.io.names import names_ids, simplified
 from gepgpu.io.parquet import is_parquet, parquet_columns
-from gepgpu.io.source import located, suffixes
+from gepgpu.io.source import kind_of, located, suffixes
 from gepgpu.io.store import is_store
 from gepgpu.io.table import Table
 
@@ -34,7 +34,11 @@ def is_seg(data: object) -> bool:
     columns: Iterable[object]
     if isinstance(data, pd.DataFrame):
         columns = data.columns
-    elif not isinstance(data, str | os.PathLike) or is_store(path := located(data)):
+    elif (
+        not isinstance(data, str | os.PathLike)
+        or is_store(path := located(data))
+        or kind_of(path) == ".h5ad"
+    ):
         return False
     elif ".seg" in suffixes(path)[-2:]:
         return True

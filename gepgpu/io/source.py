@@ -1,22 +1,29 @@
 """Where an input comes from: a path or a URL, with its name and hash for provenance."""
 
+import csv
 import hashlib
+import io
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TextIO
 
 import pyarrow as pa
 
-from gepgpu.errors import GepgpuError, InputError, StorageError, writing
+from gepgpu.errors import GepgpuError, InputError, StorageError, examples, writing
 
 File = str | os.PathLike[str]
 
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".lz4": "lz4", ".zst": "zstd"}
+WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+BINARY = (*WORKBOOKS, ".parquet", ".pq", ".h5ad")
 
+_PART = re.compile(
+    rf"(.+(?:{'|'.join(map(re.escape, (*WORKBOOKS, '.gmt', '.h5ad')))}))#(.+)", re.IGNORECASE
+)
 _URL = re.compile(r"([a-z][\w+.-]*::)*[a-z][\w+.-]+://", re.IGNORECASE)
 # Up to the last @ before the path, or else after a password that has a / in it. Not a port.
 _USER = re.compile(r"(?<=://)(?:[^/?]*|[^/:]*:(?!\d+/)[^?]*)@")
@@ -47,10 +54,38 @@ class Url(os.PathLike[str]):
         return _USER.sub("", self.url).partition("?")[0]
 
 
+@dataclass(frozen=True, repr=False)
+class Part(os.PathLike[str]):
+    """FILE#NAME: one sheet of a workbook, one set of a GMT file, or one layer of an AnnData."""
+
+    path: str
+    name: str
+
+    def __fspath__(self) -> str:
+        return self.path
+
+    def __repr__(self) -> str:
+        return f"{self.path}#{self.name}"
+
+
+def chosen_part(path: File, names: Sequence[str], noun: str, likely: Sequence[str]) -> str:
+    """The one that the path names, or else the only ``likely`` one."""
+    wanted = (
+        [x for x in names if x.lower() == path.name.lower()] if isinstance(path, Part) else likely
+    )
+    if len(wanted) != 1:
+        raise InputError(
+            f"{os.fspath(path) if isinstance(path, Part) else path} has the {noun}s "
+            f"{examples(names, 8)}. Name one, as in FILE#{[*likely, 'NAME'][0]}."
+        )
+    return wanted[0]
+
+
 def located(path: File) -> File:
     """Every reader's caller passes a path through this first."""
     if not (isinstance(path, str) and _URL.match(path)):
-        return path
+        part = isinstance(path, str | Path) and _PART.fullmatch(str(path))
+        return Part(*part.groups()) if part else path
     return path[len("file://") :] if path.startswith("file://") else Url(path)
 
 
@@ -59,7 +94,7 @@ def shown(path: File) -> str:
     >>> shown("https://me@uni.edu:pass@host/my file.tsv?signature=1")
     'https://host/my file.tsv'
     """
-    return str(located(os.fspath(path)))
+    return str(path if isinstance(path, Part) else located(os.fspath(path)))
 
 
 def without_secrets(error: object, path: object = None) -> str:
@@ -70,7 +105,17 @@ def without_secrets(error: object, path: object = None) -> str:
 
 def suffixes(path: File) -> list[str]:
     """In lower case."""
-    return [suffix.lower() for suffix in PurePosixPath(str(path)).suffixes]
+    name = path.path if isinstance(path, Part) else str(path)
+    return [suffix.lower() for suffix in PurePosixPath(name).suffixes]
+
+
+def kind_of(path: File) -> str:
+    """The suffix that names the format: .gct, for a.GCT.gz."""
+    return ["", *(suffix for suffix in suffixes(path) if suffix not in COMPRESSIONS)][-1]
+
+
+def is_text(path: File) -> bool:
+    return kind_of(path) not in BINARY
 
 
 def stem(path: File) -> str:
@@ -104,6 +149,20 @@ def open_binary(path: File) -> BinaryIO:
     return file
 
 
+@contextmanager
+def open_bytes(path: File) -> Iterator[Any]:
+    """Decompressed, if its name says so."""
+    compression = COMPRESSIONS.get("".join(suffixes(path)[-1:]))
+    with reading(path), open_binary(path) as file, pa.input_stream(file, compression) as stream:
+        yield stream
+
+
+@contextmanager
+def open_text(path: File) -> Iterator[TextIO]:
+    with open_bytes(path) as stream:
+        yield io.TextIOWrapper(stream, encoding="utf-8-sig", newline="")
+
+
 def sha256(path: File) -> str:
     digest = hashlib.sha256()
     with open_binary(path) as file:
@@ -112,11 +171,16 @@ def sha256(path: File) -> str:
     return f"sha256:{digest.hexdigest()}"
 
 
-def file_source(path: File) -> Source:
+def check_file(path: File) -> File:
     with reading(path):
         if Path(path).exists() and not Path(path).is_file():
             raise InputError(f"{path} is a folder or a pipe. Give the path of a file.")
-        return Source(str(path), sha256(path))
+    return path
+
+
+def file_source(path: File) -> Source:
+    with reading(check_file(path)):
+        return Source(str(path), sha256(path) + (f"#{path.name}" if isinstance(path, Part) else ""))
 
 
 @contextmanager
@@ -134,7 +198,9 @@ def reading(path: File) -> Iterator[None]:
     except Exception as error:
         if isinstance(error, GepgpuError):
             raise
-        if not isinstance(error, OSError | pa.ArrowException) and not isinstance(path, Url):
+        if not isinstance(error, OSError | pa.ArrowException | csv.Error) and not isinstance(
+            path, Url
+        ):
             raise  # but each remote file system has errors of its own
         raise InputError(
             f"{path} cannot be read ({without_secrets(error, path)}). Check that it is whole, "

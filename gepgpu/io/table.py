@@ -1,7 +1,7 @@
 """Small tables of mixed columns: clinical data, positions and segments."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -11,11 +11,15 @@ import xxhash
 
 from cpu_fallback.contract import Counts, Floats
 from gepgpu.errors import InputError, examples
-from gepgpu.io.delimited import open_table
-from gepgpu.io.names import as_ids, names_ids, simplified
+from gepgpu.io.annotated import is_h5ad, read_obs
+from gepgpu.io.delimited import gct_sample_table, open_table
+from gepgpu.io.genepattern import read_cls
+from gepgpu.io.geo import characteristics, is_series, with_positions
+from gepgpu.io.layout import is_number
+from gepgpu.io.names import as_ids, names_ids, names_samples, simplified
 from gepgpu.io.numbers import MISSING, NumberReader
 from gepgpu.io.parquet import is_parquet, read_parquet
-from gepgpu.io.source import File, Source, file_source, located
+from gepgpu.io.source import File, Source, file_source, is_text, kind_of, located
 
 MEASURED = ("time", "start", "end")  # may count up like ids, and never are
 _GROUPED = re.compile(r"\d{1,3}([,.\s]\d{3})*|")
@@ -60,14 +64,15 @@ class Table:
             )
         return column
 
-    def id_column(self, ids: pd.Index) -> int:
+    def id_column(self, ids: pd.Index, key: Callable[[str], str] | None = None) -> int:
         """The column that holds these ids: the first or one named as an id, or failing that any.
 
         Row numbers match numeric ids by accident, and would then join by position. So a first
         column that just counts the rows, and is not named as an id, is the last resort.
+        ``key`` is applied to the cells first.
         """
         known, names = set(ids.tolist()), self.frame.columns
-        cells = cache(lambda column: self.ids(column))
+        cells = cache(lambda column: self.ids(column).map(key) if key else self.ids(column))
         matches = cache(lambda column: len(known.intersection(cells(column).tolist())))
         named = [column for column, name in enumerate(names) if names_ids(name)]
         counts_rows = 0 not in named and any(
@@ -102,6 +107,13 @@ class Table:
                 )
         return best
 
+    def own_id_column(self) -> int:
+        """With no ids to look for: one named for samples, or else for patients, or the first."""
+        named = [i for i, name in enumerate(self.frame.columns) if names_samples(name)]
+        return min(
+            named or [0], key=lambda i: not simplified(self.frame.columns[i]).startswith("sample")
+        )
+
     def place(self, row: int, column: int) -> str:
         unit = "line" if self.separator else "row"
         return f"{self.source}, {unit} {self.lines[row]}, column {self.frame.columns[column]!r}"
@@ -112,6 +124,16 @@ class Table:
     def text(self, column: int) -> list[str]:
         """The cells, empty where missing."""
         return ["" if cell.lower() in MISSING else cell for cell in self.ids(column)]
+
+    def words(self, column: int) -> list[str]:
+        """The same for a column of levels, among which None is one, as beside Mild and Severe."""
+        text, present = self.text(column), self.frame.iloc[:, column].notna()
+        if all(map(is_number, filter(None, text))):
+            return text
+        cells = zip(text, self.ids(column), present, strict=True)
+        return [
+            cell or (raw if raw.lower() == "none" and kept else "") for cell, raw, kept in cells
+        ]
 
     def numbers(self, column: int, *, whole: bool = False) -> Floats:
         """The cells, NaN where missing. Only in whole numbers is 1,234 sure to be a thousand."""
@@ -143,10 +165,27 @@ def load_table(table: pd.DataFrame | File, role: str) -> Table:
     source = file_source(table)
     if is_parquet(table):
         return _from_frame(read_parquet(table), source)
+    if is_h5ad(table):
+        return _from_frame(read_obs(table).rename_axis("sample"), source)
+    if role == "clinical" and (frame := _of_samples(table)) is not None:
+        return Table(frame, source, np.arange(1, len(frame) + 1))
     with open_table(table) as text:
         rows = list(text.rows)
+    if not rows:
+        raise InputError(f"{source} is empty.")
     frame = pd.DataFrame([cells for _, cells in rows], columns=text.header, dtype=object)
-    return Table(frame, source, np.array([line for line, _ in rows]), text.separator)
+    return Table(
+        with_positions(frame), source, np.array([line for line, _ in rows]), text.separator
+    )
+
+
+def _of_samples(path: File) -> pd.DataFrame | None:
+    """What a file of another kind says about its samples."""
+    if kind_of(path) == ".cls":
+        return read_cls(path)
+    if not is_text(path):
+        return None
+    return characteristics(path) if is_series(path) else gct_sample_table(path)
 
 
 def _from_frame(frame: pd.DataFrame, source: Source) -> Table:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any, TypeAlias
 
@@ -10,12 +11,13 @@ import pandas as pd
 import xxhash
 
 from gepgpu.errors import InputError
+from gepgpu.io.annotated import anndata_matrix, is_anndata
 from gepgpu.io.columns import describing
 from gepgpu.io.delimited import HEAD_LINES
 from gepgpu.io.matrix import open_matrix
 from gepgpu.io.names import as_ids, names_ids
 from gepgpu.io.numbers import NumberReader
-from gepgpu.io.source import Source, file_source, located, shown
+from gepgpu.io.source import Source, check_file, file_source, located, shown
 from gepgpu.io.store import Store, is_store, open_group, read_store
 from gepgpu.io.table import Table
 from gepgpu.io.tiles import Block, Incoming, Room
@@ -39,6 +41,13 @@ def load_matrix(
         return _from_array(data, f"the {role} array", features, samples)
     if features is not None or samples is not None:
         raise InputError("features= and samples= are for an array. A table has ids of its own.")
+    if is_anndata(data):
+        name = f"the {role} AnnData"
+        incoming = anndata_matrix(data.X, data.obs, data.var, name, room)
+        features, samples = as_ids(incoming.rows), as_ids(incoming.columns)
+        values = collect(incoming.bands(room), room, None)
+        lazy = Matrix(View(values), features, samples, Source(name, ""))
+        return _annotated(lazy, incoming.annotation)
     if isinstance(data, pd.Series):
         data = data.to_frame("patient" if data.name is None else data.name)
     if isinstance(data, pd.DataFrame):
@@ -48,14 +57,17 @@ def load_matrix(
         return from_store(read_store(data, name), name)
     if not isinstance(data, str | os.PathLike):
         raise TypeError(
-            f"The {role} must be a DataFrame, a path, a URL, or a NumPy, Zarr or Dask array, "
+            f"The {role} must be a DataFrame, a path, a URL, an AnnData, or an array, "
             f"not {type(data).__name__}"
         )
     if is_store(path := located(data)):
         return from_store(read_store(open_group(path), str(path)), str(path))
-    source = file_source(path)
-    with open_matrix(path, room) as incoming:
-        return from_incoming(incoming, source, source.hash, room)
+    with ThreadPoolExecutor(1) as pool:  # the hash is taken meanwhile
+        hashed = pool.submit(file_source, path)
+        with open_matrix(check_file(path), room) as incoming:
+            matrix = from_incoming(incoming, Source(str(path), ""), None, room)
+        matrix.view.values.digest = hashed.result().hash
+    return replace(matrix, source=hashed.result())
 
 
 def is_array(data: MatrixLike) -> bool:
@@ -69,7 +81,7 @@ def from_store(store: Store, name: str) -> Matrix:
     return Matrix(view, features, as_ids(store.samples), source, store.extent)
 
 
-def from_incoming(incoming: Incoming, source: Source, digest: str, room: Room) -> Matrix:
+def from_incoming(incoming: Incoming, source: Source, digest: str | None, room: Room) -> Matrix:
     """Held if it fits, and else copied to a temporary store."""
     survey = Survey(source.name, incoming.rows, incoming.columns)
     values = collect(survey.watch(incoming.bands(room)), room, digest)

@@ -9,6 +9,7 @@ import pandas as pd
 
 from gepgpu.engine.engine import Engine
 from gepgpu.errors import examples
+from gepgpu.io.names import dates_among
 from gepgpu.io.source import Source
 from gepgpu.io.store import Extent, content_digest
 from gepgpu.io.table import Table
@@ -76,10 +77,19 @@ class Matrix:
         return replace(view, values=values, rows=view.columns, columns=view.rows, totals=totals)
 
     def remarks(self) -> list[str]:
-        if self.annotation is None:
-            return []
-        names = examples(self.annotation.frame.columns[1:], 8)
-        return [f"In {self.source}, these columns describe the rows, and are no values: {names}."]
+        notes = []
+        if self.annotation is not None:
+            names = examples(self.annotation.frame.columns[1:], 8)
+            notes.append(
+                f"In {self.source}, these columns describe the rows, and are no values: {names}."
+            )
+        if 0 < len(dates := dates_among(self.features)) < len(self.features):
+            notes.append(
+                f"In {self.source}, a spreadsheet seems to have turned gene names into dates: "
+                f"{examples(dates, 60)}. They are kept as they are, since 1-Mar may be MARCH1 or "
+                "MARC1."
+            )
+        return notes
 
     def ready(self, engine: Engine) -> "Matrix":
         """With values whose rows the engine's threads or workers can read, checked and hashed."""

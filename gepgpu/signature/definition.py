@@ -4,6 +4,7 @@ import math
 import os
 from collections import Counter
 from dataclasses import KW_ONLY, dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,14 @@ MAS5 = "mas5"
 DECIMALS = 10  # of a score, so that sums which are equal on paper are tied
 
 Names = tuple[tuple[str, ...], ...]
+
+
+class Reference(NamedTuple):
+    """What NanoString lanes were scaled to: the geometric means of the controls, and of these."""
+
+    housekeepers: tuple[str, ...]
+    positive: float
+    housekeeping: float
 
 
 @dataclass(frozen=True)
@@ -35,6 +44,7 @@ class Signature:
         means, sds: of each feature there; and ``score_sd``, of the score. They show another scale.
         patients, outcomes: hashes of each patient there, to notice a validation on the same ones.
         feature_list: a hash of all the ids there, if a member is one of several rows with its id.
+        reference: if the cutoff is for NanoString counts.
     """
 
     features: tuple[str, ...]
@@ -56,6 +66,7 @@ class Signature:
     patients: tuple[str, ...] = ()
     outcomes: tuple[str, ...] = ()
     feature_list: str | None = None
+    reference: Reference | None = None
 
     def __post_init__(self) -> None:
         if not len(self.features):

@@ -20,7 +20,7 @@ from gepgpu.signature.stored import loads
 
 SignatureLike = Signature | File | Mapping[str, float] | Iterable[str]
 
-_LIKE_A_PATH = re.compile(r"^[^,]*([/\\]|\.[a-z]{2,7}$)")
+_LIKE_A_PATH = re.compile(r"^[^,]*([/\\]|\.[a-z]{2,7}($|#))")
 
 
 def is_file(given: object) -> bool:

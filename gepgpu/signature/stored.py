@@ -13,7 +13,7 @@ from gepgpu.io.folders import Scratch
 from gepgpu.io.source import File
 from gepgpu.io.stored import opening
 from gepgpu.matrix.scale import TRANSFORMS
-from gepgpu.signature.definition import MAS5, Signature
+from gepgpu.signature.definition import MAS5, Reference, Signature
 
 FORMAT, FORMAT_VERSION = "gepgpu signature", 1
 RULES = ("above", "at or above")
@@ -42,6 +42,7 @@ def dumps(signature: Signature) -> str:
         "high_risk": RULES[signature.inclusive],
         "score_sd": signature.score_sd,
         "feature_list": signature.feature_list,
+        **({"reference": signature.reference._asdict()} if signature.reference else {}),
     }
     lines = [f"  {_json(key)}: {_json(value)}," for key, value in content.items()]
     members = (
@@ -102,6 +103,7 @@ def _signature(content: dict[str, Any]) -> Signature:
         patients=_names(content["patients"]),
         outcomes=_names(content["outcomes"]),
         feature_list=content["feature_list"],
+        reference=_reference(content["reference"]) if "reference" in content else None,
     )
     if not np.allclose(signature.coefficients(), signature.weights or 0, rtol=1e-6, atol=0):
         raise InputError(
@@ -109,6 +111,17 @@ def _signature(content: dict[str, Any]) -> Signature:
             'members, set the formula to "weighted", and find the cutoff again.'
         )
     return signature
+
+
+def _reference(content: dict[str, Any]) -> Reference:
+    reference = Reference(
+        _names(content["housekeepers"]),
+        _number(content["positive"]),
+        _number(content["housekeeping"]),
+    )
+    if not reference.housekeepers or min(reference[1:]) <= 0:
+        raise ValueError("its reference is empty")
+    return reference
 
 
 def _number(value: Any) -> float:

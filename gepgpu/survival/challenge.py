@@ -12,7 +12,7 @@ import pandas as pd
 
 from cpu_fallback import contract as c
 from cpu_fallback.contract import Contest, Floats
-from gepgpu.cohort import Account, Cohort
+from gepgpu.cohort import Cohort
 from gepgpu.engine.permutations import MAX_PERMUTATIONS, Permutations
 from gepgpu.errors import InputError, check_count
 from gepgpu.io.source import File
@@ -21,6 +21,7 @@ from gepgpu.matrix.scale import looks_unlogged
 from gepgpu.report.challenge import challenge_page
 from gepgpu.result import Result
 from gepgpu.run import Run, refuse_if_too_large
+from gepgpu.samples import Account
 from gepgpu.signature.definition import Signature
 from gepgpu.signature.load import SignatureLike
 from gepgpu.survival.challenge_tables import leaders_table, totals_tables

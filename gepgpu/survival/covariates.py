@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cpu_fallback.contract import FLAT, Counts, Floats
-from gepgpu.cohort import MIN_SAMPLES, Account
 from gepgpu.errors import InputError, examples
+from gepgpu.samples import MIN_SAMPLES, Account
 from gepgpu.survival.outcome import Outcome
 from gepgpu.survival.variables import MOST_LEVELS, Variable
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from cpu_fallback.contract import Counts
-from gepgpu.cohort import MIN_SAMPLES, Account, Cohort, join
+from gepgpu.cohort import Cohort
 from gepgpu.errors import InputError, examples
 from gepgpu.io.names import as_ids
 from gepgpu.io.source import File, located, suffixes
@@ -14,6 +14,7 @@ from gepgpu.io.table import Table, load_table
 from gepgpu.matrix.passes import fetch
 from gepgpu.matrix.scale import on_log_scale
 from gepgpu.run import Run
+from gepgpu.samples import MIN_SAMPLES, Account, join
 from gepgpu.signature.catalogue import NAMES, published
 from gepgpu.signature.load import SignatureLike, is_file, load_several
 from gepgpu.signature.members import labels

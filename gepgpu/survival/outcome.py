@@ -12,9 +12,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from cpu_fallback.contract import Counts, Designs, Floats, Indices, RiskSets
-from gepgpu.cohort import MIN_SAMPLES, Account, Cohort
+from gepgpu.barcodes import not_the_patients
+from gepgpu.cohort import Cohort
 from gepgpu.errors import InputError, check_choice
 from gepgpu.io.table import Table
+from gepgpu.samples import MIN_SAMPLES, Account
 from gepgpu.survival.multivariable import Strata, fit_cox
 
 TIES = ("efron", "breslow")
@@ -113,7 +115,7 @@ def outcome_of(cohort: Cohort, options: OutcomeOptions, account: Account) -> Out
     check_choice("--ties", options.ties, TIES)
     table = cohort.clinical
     if table is None:
-        raise InputError("This analysis needs a clinical table: Cohort(expression, clinical).")
+        raise InputError("This analysis needs a clinical table: give --clinical.")
     time_column = table.require(options.time, "--time")
     event_column = table.require(options.event, "--event")
     time = table.numbers(time_column)
@@ -121,6 +123,11 @@ def outcome_of(cohort: Cohort, options: OutcomeOptions, account: Account) -> Out
     event, others = _events(table, event_column, options.event_value, options.competing_value)
     known = ~np.isnan(time + event)
     account.drop("no time or no event status", cohort.samples[~known])
+    spare = np.zeros(len(known), bool)
+    for reason, again in not_the_patients(cohort.samples[known]).items():
+        account.drop(reason, cohort.samples[known][again])
+        spare |= cohort.samples.isin(cohort.samples[known][again])
+    known &= ~spare
     time, happened = time[known], event[known] == 1
     if len(time) < MIN_SAMPLES or not happened.any():
         raise InputError(

@@ -4,10 +4,11 @@ import numpy as np
 
 from cpu_fallback.contract import Floats
 from gepgpu.engine.engine import Engine
+from gepgpu.errors import InputError, examples
 from gepgpu.matrix.matrix import Matrix
 from gepgpu.matrix.passes import fetch
 from gepgpu.signature.definition import MAS5, Signature
-from gepgpu.signature.members import BY_GENE, NAMED, SUBSTITUTE, Match
+from gepgpu.signature.members import BY_GENE, NAMED, SUBSTITUTE, Match, labels
 
 FAR = 1.0  # standard deviations, between two cohorts' centres
 LOWEST_MAS5 = 5  # log2; the members of every published signature are typically far above it
@@ -15,6 +16,21 @@ MAS5_TARGET, TRIM, TARGET_TOLERANCE = 500, 0.02, 1.25
 WHOLE_ARRAY = 22_000  # probe sets, as on the U133A
 SAMPLED_ROWS, SAMPLED_ARRAYS = 6000, 25
 OWN = "Give --cutoff, or find one with gepgpu cutpoint."
+
+
+def to_reference(signature: Signature, matrix: Matrix, engine: Engine) -> Floats | float:
+    """What takes each sample's log2 counts to a NanoString signature's own normalisation."""
+    if signature.reference is None:
+        return 0.0
+    names, _, wanted = signature.reference
+    if (
+        rows := labels(matrix.features).get_indexer(names)
+    ).min() < 0 or matrix.view.transform == "log10":
+        raise InputError(
+            f"{signature.name} is for log2 NanoString counts with the housekeepers "
+            f"{examples(names)}. Give the RCC files to gepgpu nanostring --signature."
+        )
+    return np.asarray(np.log2(wanted) - fetch(engine, matrix.view, rows).mean(axis=0))
 
 
 def why_no_groups(

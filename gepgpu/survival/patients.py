@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cpu_fallback.contract import MAX_TERMS, Designs, Floats, RiskSets
-from gepgpu.cohort import Account, Cohort
+from gepgpu.cohort import Cohort
 from gepgpu.errors import InputError, examples
 from gepgpu.matrix.matrix import Matrix
 from gepgpu.matrix.scale import on_log_scale
 from gepgpu.matrix.view import Projection, View
 from gepgpu.run import Run
+from gepgpu.samples import Account
 from gepgpu.survival.covariates import (
     check_events,
     complete_cases,

@@ -23,7 +23,7 @@ from gepgpu.signature.definition import Signature, combine, shares
 from gepgpu.signature.members import ABSENT, BY_GENE, Match, find_members, labels
 from gepgpu.signature.training import patient_hashes, with_known_outcomes
 from gepgpu.survival.outcome import Outcome
-from gepgpu.survival.own_scale import why_no_groups
+from gepgpu.survival.own_scale import to_reference, why_no_groups
 
 MIN_COHORT, SMALL_COHORT = 10, 50  # patients, for z-scores
 
@@ -48,6 +48,7 @@ class Scored:
         group: "high", "low" or None.
         cutoff: None where there are no groups, and then ``withheld`` says why.
         trained: the samples that the signature was built on.
+        values: (members, samples).
     """
 
     name: str
@@ -58,6 +59,7 @@ class Scored:
     withheld: str | None
     trained: NDArray[np.bool_]
     members: pd.DataFrame
+    values: Floats
 
 
 def read_annotation(genes: pd.DataFrame | File | None, known: Sequence[str], run: Run) -> Symbols:
@@ -116,6 +118,7 @@ def _apply(
 ) -> Scored:
     matches = find_members(signature, matrix.features, annotation, options.use)
     values = _member_values(matches, matrix, run)
+    values += to_reference(signature, matrix, run.engine)
     absent = np.asarray(np.isnan(values).all(axis=1))
     _check_members(name, signature, matches, absent, matrix, options, run)
     trained = built_on(signature, matrix.samples, values, options.outcome)
@@ -147,7 +150,7 @@ def _apply(
         "by": [ABSENT if gone else match.how for match, gone in zip(matches, absent, strict=True)],
     }
     table = pd.DataFrame(members, pd.Index([name] * len(matches), name="signature"))
-    return Scored(name, matrix.samples, score, group, cutoff, withheld, trained, table)
+    return Scored(name, matrix.samples, score, group, cutoff, withheld, trained, table, values)
 
 
 def built_on(

@@ -1,9 +1,5 @@
-"""Clinical variables as users name them: a column, a score, a feature, or a threshold on one.
+"""Clinical variables as users name them: a column, a score, a feature, or a threshold on one."""
 
-A threshold is matched against a pattern. Nothing that a user writes is ever evaluated.
-"""
-
-import operator
 import os
 import re
 from collections.abc import Iterable, Sequence
@@ -16,7 +12,8 @@ import pandas as pd
 from cpu_fallback.contract import Floats
 from gepgpu.cohort import Cohort
 from gepgpu.errors import InputError, examples
-from gepgpu.io.delimited import is_number
+from gepgpu.io.conditions import Condition
+from gepgpu.io.layout import is_number
 from gepgpu.io.names import simplified
 from gepgpu.io.source import File
 from gepgpu.io.table import Table, load_table
@@ -26,16 +23,6 @@ from gepgpu.survival.outcome import Outcome, OutcomeOptions
 
 MOST_LEVELS = 30
 RISK_ORDER = ("low", "intermediate", "high")
-COMPARISONS = {
-    "<=": operator.le,
-    ">=": operator.ge,
-    "!=": operator.ne,
-    "==": operator.eq,
-    "<": operator.lt,
-    ">": operator.gt,
-    "=": operator.eq,
-}
-_THRESHOLD = re.compile(rf"(.+?)\s*({'|'.join(COMPARISONS)})\s*(.+)")
 _FUNCTION = re.compile(r"(factor|log2)\((.+)\)")
 
 Names = str | Sequence[str]
@@ -78,7 +65,7 @@ class Variables:
         outcome: Outcome | None,
     ) -> None:
         if cohort.clinical is None:
-            raise InputError("This analysis needs a clinical table: Cohort(expression, clinical).")
+            raise InputError("This analysis needs a clinical table: give --clinical.")
         self._cohort, self._run, self._options, self._outcome = cohort, run, options, outcome
         self.count = len(cohort.samples)
         self.tables = [cohort.clinical]
@@ -111,15 +98,11 @@ class Variables:
         return str(found[0].frame.columns[found[1]]) if found else ""
 
     def get(self, name: str, flag: str) -> Variable:
-        plain = (
-            name.strip()
-            .replace("\N{LESS-THAN OR EQUAL TO}", "<=")
-            .replace("\N{GREATER-THAN OR EQUAL TO}", ">=")
-        )
+        plain = name.strip()
         if found := self._column(name):
             return _read(*found, self._cohort)
-        if not _is_file(name) and (threshold := _THRESHOLD.fullmatch(plain)):
-            return _compared(self.get(threshold[1], flag), threshold[2], threshold[3], flag)
+        if not _is_file(name) and (condition := Condition.parse(plain)):
+            return _compared(self.get(condition.name, flag), condition, flag)
         if call := _FUNCTION.fullmatch(plain):
             inner = self.get(call[2], flag)
             return inner.as_levels() if call[1] == "factor" else _log2(inner)
@@ -179,7 +162,7 @@ def _is_file(name: str) -> bool:
 
 
 def _signs(name: object) -> list[str]:
-    return re.findall(r"[<>=!,]|factor\(|log2\(", str(name))
+    return re.findall(r"[<>=!~,]|factor\(|log2\(", str(name))
 
 
 def _read(table: Table, column: int, cohort: Cohort) -> Variable:
@@ -191,11 +174,7 @@ def _read(table: Table, column: int, cohort: Cohort) -> Variable:
     # Among many numbers, a word is a mistake that must be pointed at, and no level.
     if not declared and (numbers == len(written) or numbers > max(8, len(written) / 2)):
         return Variable(name, np.append(table.numbers(column), np.nan)[rows])
-    if written:  # as in the levels None, Mild and Severe
-        text = [
-            cell or (raw if raw.lower() == "none" and raw is not None and kept else "")
-            for cell, raw, kept in zip(text, table.ids(column), cells.notna(), strict=True)
-        ]
+    text = table.words(column)
     levels = _levels(map(str, cells.cat.categories) if declared else None, text)
     codes = {level.lower(): float(code) for code, level in enumerate(levels)}
     values = np.array([*(codes.get(cell.lower(), np.nan) for cell in text), np.nan])
@@ -213,21 +192,14 @@ def _levels(declared: Iterable[str] | None, text: list[str]) -> tuple[str, ...]:
     return tuple(spelt[key] for key in sorted(spelt, key=RISK_ORDER.index if risks else None))
 
 
-def _compared(variable: Variable, sign: str, text: str, flag: str) -> Variable:
-    name, levels = f"{variable.name}{sign}{text}", [x.lower() for x in variable.levels or ()]
-    if variable.levels is None and is_number(text) and not re.fullmatch(r"-?[1-9]\d*,\d{3}", text):
-        bar = float(text.replace(",", "."))
-    elif sign in ("=", "==", "!=") and text.strip("'\"").lower() in levels:
-        bar = levels.index(text.strip("'\"").lower())
+def _compared(variable: Variable, condition: Condition, flag: str) -> Variable:
+    condition = condition._replace(name=variable.name)
+    if variable.levels is None:
+        holds = condition.of_numbers(variable.values, flag)
     else:
-        wanted = (
-            f"= or != and one of {examples(variable.levels, 10)}"
-            if variable.levels
-            else "one plain number"
-        )
-        raise InputError(f"{flag} {name!r}: compare {variable.name!r} with {wanted}.")
-    holds = np.where(np.isnan(variable.values), np.nan, COMPARISONS[sign](variable.values, bar))
-    return Variable(name, holds, ("no", "yes"))
+        by_level = np.append(condition.of_levels(variable.levels, flag), np.nan)
+        holds = by_level[np.nan_to_num(variable.values, nan=-1).astype(np.int64)]
+    return Variable(str(condition), holds, ("no", "yes"))
 
 
 def _log2(variable: Variable) -> Variable:

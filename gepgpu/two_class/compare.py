@@ -99,7 +99,7 @@ def compare(
             "Lower --permutations.",
         )
         present = None
-        if calls is not None:
+        if (calls := cohort.calls if calls is None else calls) is not None:
             present, run.inputs["calls"] = read_calls(calls, matrix.features, samples)
         envelope = envelope_of(noise, replicates, cohort.expression, transform, run)
         search = Search(delta, support, min_genes, max_p, budget)

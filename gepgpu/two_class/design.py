@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from cpu_fallback.contract import Counts, Floats
 from gepgpu.cohort import Cohort
 from gepgpu.errors import InputError, examples
-from gepgpu.io.delimited import is_number
+from gepgpu.io.layout import is_number
 from gepgpu.io.names import simplified
 from gepgpu.run import Run
 from gepgpu.survival.outcome import OutcomeOptions

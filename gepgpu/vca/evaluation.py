@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from cpu_fallback.contract import Floats
-from gepgpu.cohort import join, respelt
 from gepgpu.copy_number.probes import from_table
 from gepgpu.copy_number.ratios import as_log_ratios
 from gepgpu.copy_number.segments import Segments
@@ -21,6 +20,7 @@ from gepgpu.io.table import load_table
 from gepgpu.report.karyotype import evaluation_page
 from gepgpu.result import Result
 from gepgpu.run import Run
+from gepgpu.samples import MATCHINGS, join, respelt
 from gepgpu.signature.members import labels
 from gepgpu.vca.karyotype import whole_chromosome
 from gepgpu.vca.performance import by_region, pooled
@@ -58,6 +58,7 @@ def evaluate(
     genome: str | None = None,
     loci: pd.DataFrame | File | None = None,
     copy_number_scale: str | None = None,
+    match_ids: str | None = None,
     seed: int = 0,
     backend: str = "auto",
     threads: int | None = None,
@@ -83,6 +84,8 @@ def evaluate(
     with Run("vca evaluate", locals(), ["performance.tsv", "overview.tsv"]) as run:
         if genome is not None:
             check_choice("--genome", genome, BUILDS)
+        if match_ids is not None:
+            check_choice("--match-ids", match_ids, MATCHINGS)
         if not (references := list(truth) if isinstance(truth, list | tuple) else [truth]):
             raise InputError("Give at least one --truth.")
         made = _load(calls, "calls", run)

@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 
 from cpu_fallback.contract import Floats
-from gepgpu.cohort import refuse_duplicates
 from gepgpu.errors import InputError, examples
-from gepgpu.io.delimited import is_number
-from gepgpu.io.names import names_samples, simplified
+from gepgpu.io.layout import is_number
+from gepgpu.io.names import simplified
 from gepgpu.io.seg import CHROMOSOME
 from gepgpu.io.source import Source
 from gepgpu.io.table import Table
+from gepgpu.samples import refuse_duplicates
 from gepgpu.vca.regions import region_name
 
 FISH_GAIN, FISH_LOSS = 2.5, 1.5  # mean signals a cell
@@ -53,9 +53,8 @@ def holds_calls(table: Table) -> bool:
 
 def read_record(table: Table) -> Record:
     """A row for each region of each sample; or a row a sample, and a column a region."""
-    named = [i for i, name in enumerate(table.frame.columns) if names_samples(name)]
     samples, where, value = (
-        table.ids([*named, 0][0]),
+        table.ids(table.own_id_column()),
         table.find("region", "probe"),
         table.find(*VALUE),
     )

@@ -1,0 +1,58 @@
+"""TCGA's barcodes: TCGA-site-patient, then the sample's type and vial, and then its aliquot."""
+
+import re
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+PATIENT, SAMPLE = 12, 15  # characters
+PRIMARY, FIRST_NORMAL = ("01", "03", "09"), "10"
+_BARCODE = re.compile(r"TCGA[-._]\w\w[-._][A-Z\d]{4}([-._]\d\d[A-Z]?([-._].*)?)?", re.IGNORECASE)
+
+
+def barcode(label: str) -> str:
+    """As TCGA spells it; or empty, if it is none."""
+    return re.sub("[._]", "-", label.upper()) if _BARCODE.fullmatch(label) else ""
+
+
+def patient_of(label: str) -> str:
+    return barcode(label)[:PATIENT] or label
+
+
+def sample_of(label: str) -> str:
+    return barcode(label)[:SAMPLE] or label
+
+
+def keys(left: pd.Index, right: pd.Index, *, primary: bool) -> tuple[pd.Index, pd.Index]:
+    """Each side's ids, cut to the part that both have. Only a tumour can stand for its patient."""
+    sides = [[barcode(label) for label in side] for side in (left, right)]
+    length = min(
+        int(np.median([len(code) for code in codes if code] or [PATIENT])) for codes in sides
+    )
+
+    def key(label: str, code: str) -> str:
+        kind = code[PATIENT + 1 : SAMPLE]
+        unwanted = kind and (
+            (primary and kind not in PRIMARY) or (length == PATIENT and kind >= FIRST_NORMAL)
+        )
+        return code if unwanted else code[:length] or label
+
+    a, b = (
+        pd.Index(list(map(key, side, codes)), object)
+        for side, codes in zip((left, right), sides, strict=True)
+    )
+    return a, b
+
+
+def not_the_patients(samples: pd.Index) -> dict[str, NDArray[np.bool_]]:
+    """The samples that would count a patient's outcome again, by reason. Normals alone may stay."""
+    codes = pd.Series([barcode(label) for label in samples], dtype=object)
+    kinds = codes.str[PATIENT + 1 : SAMPLE]
+    normal = (kinds >= FIRST_NORMAL) & (kinds < FIRST_NORMAL).any()
+    ordered = codes[~normal & (kinds != "")].sort_values(kind="stable")
+    again = ordered.str[:PATIENT].duplicated().reindex(codes.index, fill_value=False)
+    return {
+        "normal tissue, by its TCGA barcode": normal.to_numpy(bool),
+        "a further sample of a TCGA patient": again.to_numpy(bool),
+    }

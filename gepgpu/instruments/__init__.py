@@ -1,0 +1,1 @@
+"""The commands that turn an instrument's files into an expression matrix."""

@@ -1,0 +1,92 @@
+"""Conditions on a column, such as albumin<3.5. They are parsed, and never evaluated."""
+
+import operator
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cpu_fallback.contract import Floats
+from gepgpu.errors import InputError, examples
+from gepgpu.io.layout import is_number
+from gepgpu.io.table import Table
+
+COMPARISONS = {
+    "<=": operator.le,
+    ">=": operator.ge,
+    "!=": operator.ne,
+    "==": operator.eq,
+    "<": operator.lt,
+    ">": operator.gt,
+    "=": operator.eq,
+}
+_CONDITION = re.compile(rf"(.+?)\s*({'|'.join(COMPARISONS)}|!~|~)\s*(.+)")
+
+
+class Condition(NamedTuple):
+    """Besides the COMPARISONS, ~ is "contains" and !~ its opposite."""
+
+    name: str
+    sign: str
+    text: str
+
+    @classmethod
+    def parse(cls, text: str) -> "Condition | None":
+        plain = (
+            text.strip()
+            .replace("\N{LESS-THAN OR EQUAL TO}", "<=")
+            .replace("\N{GREATER-THAN OR EQUAL TO}", ">=")
+        )
+        return cls(*match.groups()) if (match := _CONDITION.fullmatch(plain)) else None
+
+    def __str__(self) -> str:
+        return "".join(self)
+
+    def of_numbers(self, values: Floats, flag: str) -> Floats:
+        """1 where it holds, 0 where not, and NaN where the value is missing."""
+        if (
+            self.sign not in COMPARISONS
+            or not is_number(self.text)
+            or re.fullmatch(r"-?[1-9]\d*,\d{3}", self.text)
+        ):
+            raise InputError(f"{flag} {str(self)!r}: compare {self.name!r} with one plain number.")
+        return np.where(
+            np.isnan(values),
+            np.nan,
+            COMPARISONS[self.sign](values, float(self.text.replace(",", "."))),
+        )
+
+    def of_levels(self, levels: Sequence[str], flag: str) -> NDArray[np.bool_]:
+        """Whether it holds for each, in any letter case. A bar separates alternatives."""
+        spelt, text = [level.lower() for level in levels], self.text.strip("'\"").lower()
+        wanted = [text] if text in spelt else [part.strip() for part in text.split("|")]
+        found = np.array(
+            [
+                [part in level if "~" in self.sign else part == level for level in spelt]
+                for part in wanted
+            ],
+            bool,
+        )
+        if self.sign[0] in "<>" or not found.any(axis=1).all():
+            raise InputError(
+                f"{flag} {str(self)!r}: compare {self.name!r} with =, != or ~ (contains), and one "
+                f"of {examples(levels, 10)}."
+            )
+        return np.asarray(found.any(axis=0) != (self.sign[0] == "!"))
+
+
+def meeting(table: Table, text: str) -> NDArray[np.bool_]:
+    """The rows that ``--where`` keeps. One with no value meets no condition."""
+    if (condition := Condition.parse(text)) is None:
+        raise InputError(f"--where takes a condition such as stage=III or age>=65, not {text!r}.")
+    column = table.require(condition.name, "--where")
+    cells = table.words(column)
+    numeric = (
+        all(map(is_number, filter(None, cells))) and "|" not in text and "~" not in condition.sign
+    )
+    if numeric or (condition.sign[0] in "<>" and any(map(is_number, cells))):
+        return np.asarray(condition.of_numbers(table.numbers(column), "--where") == 1)
+    levels = np.array(sorted(set(cells) - {""}), object)
+    return np.isin(np.array(cells, object), levels[condition.of_levels(levels.tolist(), "--where")])

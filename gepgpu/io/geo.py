@@ -1,0 +1,110 @@
+"""GEO's series matrices and platform annotations: a table under lines of metadata."""
+
+import csv
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import takewhile
+
+import pandas as pd
+
+from gepgpu.errors import InputError
+from gepgpu.io.source import File, open_text
+
+STARTS = ("!Series_", "!Sample_", "!series_", "^")
+DESCRIPTIVE = ("title", "source_name_ch1", "source_name_ch2", "description", "platform_id")
+_PLACE = r"^Chromosome (?P<chromosome>\w+), \S+ \((?P<start>\d+)\.\.(?P<end>\d+)[^/]*$"
+
+
+def is_geo(first_line: str) -> bool:
+    return first_line.lstrip('"').startswith(STARTS)
+
+
+def is_series(path: File) -> bool:
+    with open_text(path) as text:
+        return text.read(9).lstrip('"').startswith(STARTS[:2])
+
+
+def geo_rows(lines: Iterable[str], path: File) -> Iterator[tuple[int, list[str]]]:
+    """The first table, with short rows filled up."""
+    numbered, width, rows = enumerate(lines, 1), 0, 0
+    for _, line in numbered:
+        if line.startswith("!") and "_table_begin" in line:
+            break
+    else:
+        raise InputError(f"{path} has no table_begin line. Check that it is whole.")
+    for number, line in numbered:
+        if line.startswith("!") and "_table_end" in line:
+            if rows < 2:
+                raise InputError(
+                    f"{path} has an empty table, as sequencing series do. Give the series' "
+                    "supplementary matrix as --expression, and this file as --clinical."
+                )
+            return
+        if line.strip():
+            cells = [cell.strip('"') for cell in line.rstrip("\r\n").split("\t")]
+            width, rows = width or len(cells), rows + 1
+            yield number, cells + [""] * (width - len(cells))
+    raise InputError(f"{path} ends in the middle of its table. Download it again.")
+
+
+def characteristics(path: File) -> pd.DataFrame:
+    """A row a sample. Each cell says which key it holds, since samples list theirs differently."""
+    with open_text(path) as text:
+        lines = [
+            line
+            for line in takewhile(lambda line: "_table_begin" not in line, text)
+            if line.startswith("!Sample_")
+        ]
+    rows = [
+        (name.removeprefix("!Sample_"), cells) for name, *cells in csv.reader(lines, delimiter="\t")
+    ]
+    if not (ids := dict(rows).get("geo_accession")):
+        raise InputError(f"{path} has no line !Sample_geo_accession. Check that it is whole.")
+    records: list[dict[str, list[str]]] = [defaultdict(list, sample=[name]) for name in ids]
+    for name, cells in rows:
+        for record, cell in zip(records, cells, strict=False):
+            if name in DESCRIPTIVE:
+                record[name].append(cell)
+            elif name.startswith("characteristics"):
+                for key, value in _pairs(cell, name):
+                    record[key + "_ch2" * name.endswith("2")].append(value)
+    table = pd.DataFrame(
+        [{key: "; ".join(filter(None, own)) for key, own in record.items()} for record in records],
+        dtype=object,
+    )
+    spelt = {key.lower(): key for key in reversed(table.columns)}  # Age and age are one key
+    return (
+        table.T.groupby(lambda key: spelt[key.lower()], sort=False)
+        .first()
+        .T.fillna("")
+        .astype(object)
+    )
+
+
+def _pairs(cell: str, otherwise: str) -> list[tuple[str, str]]:
+    """
+    >>> _pairs("age: 61; Sample: 1:2", "?"), _pairs("[SURTIM=69.24]", "?")
+    ([('age', '61'), ('Sample (characteristic)', '1:2')], [('SURTIM', '69.24')])
+    """
+    pairs = []
+    for part in filter(None, re.split(r";\s*(?=[^:;]+: )", cell.strip())):
+        match = re.fullmatch(r"(.+?)\s*:\s+(.*)", part) or re.fullmatch(
+            r"\[?([^:=]+?)\s*[:=]\s*(.*?)\]?", part
+        )
+        key, value = match.groups() if match else (otherwise, part)
+        pairs.append((key + " (characteristic)" * (key.lower() in ("sample", *DESCRIPTIVE)), value))
+    return pairs
+
+
+def with_positions(table: pd.DataFrame) -> pd.DataFrame:
+    """A platform's annotation gains chromosome, start and end, where a probe has just one place."""
+    if list(table.columns).count("Chromosome annotation") != 1 or "chromosome" in table:
+        return table
+    return table.assign(
+        **table["Chromosome annotation"]
+        .astype("string")
+        .str.extract(_PLACE)
+        .fillna("")
+        .astype(object)
+    )

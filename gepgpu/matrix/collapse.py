@@ -1,0 +1,73 @@
+"""A row a gene, from rows of probe sets."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from cpu_fallback.contract import Counts, Floats
+from gepgpu.engine.identity import fingerprint
+from gepgpu.errors import InputError, check_choice
+from gepgpu.io.annotation import SYMBOL, read_symbols
+from gepgpu.io.table import Table
+from gepgpu.io.tiles import Incoming, Room
+from gepgpu.matrix.load import from_incoming
+from gepgpu.matrix.matrix import Matrix
+
+RULES = ("max-mean", "max-variance", "mean", "median", "sum")
+
+
+def collapsed(
+    matrix: Matrix, rule: str, genes: Table | None, room: Room, notes: list[str]
+) -> Matrix:
+    """By the symbols of ``genes``, or of the matrix's own annotation; or else by repeated ids."""
+    check_choice("--collapse", rule, RULES)
+    own, names = matrix.annotation, matrix.features
+    if genes is not None:
+        symbols = read_symbols(genes, names)
+        names = pd.Index(
+            [x[0] if len(x := symbols.get(name, ())) == 1 else "" for name in names], object
+        )
+    elif own is not None and (column := own.find(*SYMBOL)):
+        names = pd.Index(["" if "///" in cell else cell for cell in own.text(column)], object)
+    elif names.is_unique:
+        raise InputError(
+            "--collapse needs --genes: a table of the matrix's ids, and their symbols."
+        )
+    rows = np.flatnonzero(names != "")
+    if not len(rows):
+        raise InputError(
+            f"No row of {matrix.source} has just one gene symbol, so --collapse leaves nothing."
+        )
+    codes, distinct = pd.factorize(names[rows])
+    rows, codes = rows[order := np.argsort(codes, kind="stable")], codes[order]
+    notes.append(
+        f"{len(rows):,} rows were collapsed to {len(distinct):,} genes by {rule}. "
+        f"{len(names) - len(rows):,} with no symbol, or several, were left out."
+    )
+    view = replace(matrix.view, values=matrix.view.values.settled(room, 1))
+
+    def strips() -> Iterator[Floats]:
+        step = max(room.buffer // (32 * view.shape[1]), 1)
+        for part in filter(
+            len, np.split(np.arange(len(rows)), np.searchsorted(codes, codes[::step]))
+        ):
+            yield _reduced(view.read(rows[part]), codes[part], rule)
+
+    incoming = Incoming(strips(), "rows", distinct.tolist(), matrix.samples.tolist(), "gene")
+    digest = fingerprint((view, rule, rows, codes))
+    return from_incoming(incoming, matrix.source, digest or _content(strips()), room)
+
+
+def _reduced(values: Floats, genes: Counts, rule: str) -> Floats:
+    frame = pd.DataFrame(values)
+    if not rule.startswith("max"):
+        groups = frame.groupby(genes)
+        return np.asarray(groups.sum(min_count=1) if rule == "sum" else groups.agg(rule))
+    merit = frame.mean(axis=1) if rule == "max-mean" else frame.var(axis=1)
+    return np.asarray(values[merit.fillna(-np.inf).groupby(genes).idxmax()])
+
+
+def _content(strips: Iterator[Floats]) -> str:
+    return str(fingerprint([fingerprint(strip) for strip in strips]))
