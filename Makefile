@@ -29,6 +29,7 @@ lint: .venv/with-lint
 
 bench: .venv/with-bench
 	$(BIN)/python -m benchmarks.peers
+	$(BIN)/python -m benchmarks.loading
 	$(BIN)/python -m benchmarks.memory
 	$(BIN)/python -m benchmarks.scale
 

@@ -6,6 +6,7 @@ import subprocess
 import time
 from importlib import metadata
 from pathlib import Path
+from timeit import timeit
 
 import numpy as np
 import pandas as pd
@@ -46,10 +47,8 @@ def with_covariates(tables):
 def copy_number_tables(genes, loci, samples):
     """Every locus is distinct. One gene in ten follows its own."""
     random = np.random.default_rng(0)
-    expression, copy_number = (
-        random.normal(8, 1, (genes, samples)),
-        random.normal(0, 0.3, (loci, samples)),
-    )
+    expression = random.normal(8, 1, (genes, samples))
+    copy_number = random.normal(0, 0.3, (loci, samples))
     expression[::10] += 2 * copy_number[:genes:10]
     return frame(expression), frame(copy_number)
 
@@ -98,6 +97,13 @@ def timed(call, repeats):
         result = call()
         seconds.append(time.perf_counter() - start)
     return statistics.median(seconds), result
+
+
+def in_turn(*calls, repeats=5):
+    """Each one's median warm seconds, and its result. Taking turns keeps noise from favouring one."""
+    results = [call() for call in calls]
+    seconds = [[timeit(call, number=1) for call in calls] for _ in range(repeats)]
+    return np.median(seconds, axis=0), results
 
 
 def describe_machine(*packages):

@@ -40,10 +40,8 @@ class UnitRows(NamedTuple):
     @classmethod
     def of(cls, values: Floats) -> "UnitRows":
         rows = np.argsort(np.isnan(values.sum(axis=1)), kind="stable").astype(np.int32)
-        unit, (length, present) = (
-            np.empty(values.shape, np.float32),
-            np.empty((2, len(rows)), np.float32),
-        )
+        unit = np.empty(values.shape, np.float32)
+        (length, present) = np.empty((2, len(rows)), np.float32)
         unit_rows(values, rows, unit, length, present)
         return cls(values, rows, unit, length, present)
 
@@ -118,14 +116,12 @@ def bound_r(
     """
     error, turn, zero = np.float32(4 * margin), np.float32(ranked * math.pi / 4), np.float32(0)
     for i in range(sums.shape[1]):
-        xy, shared, x, xx, y, yy = (
-            sums[0, i],
-            sums[1, i],
-            sums[2, i],
-            sums[3, i],
-            sums[4, i],
-            sums[5, i],
-        )
+        xy = sums[0, i]
+        shared = sums[1, i]
+        x = sums[2, i]
+        xx = sums[3, i]
+        y = sums[4, i]
+        yy = sums[5, i]
         for j in range(len(xy)):
             n = shared[j]
             spread_x = np.sqrt(max(xx[j] - x[j] * x[j] / n - error, zero))

@@ -1,6 +1,7 @@
 """An expression matrix and a clinical table, joined by sample id and validated once."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import replace
 from functools import partial, reduce
 from pathlib import Path
@@ -97,6 +98,7 @@ class Cohort:
         else:
             self.matrix = load_matrix(expression, "expression", room, features, samples)
         self.clinical: Table | None = None
+        self._unjoined: Matrix | None = None
         self.account = Account(match_ids=match_ids)
         self.sources = {f"clinical {k}": table.source for k, table in enumerate(tables[1:], 2)}
         if tables:
@@ -123,6 +125,20 @@ class Cohort:
         if not len(self.features):
             raise InputError("This analysis needs an expression matrix: give --expression.")
         return self.matrix
+
+    def with_unlisted(self, account: Account) -> "Cohort":
+        """The matrix alone, with the samples that the clinical table does not list."""
+        if (
+            self.clinical is None
+            or self._unjoined is None
+            or self.options["where"]
+            or self.options["collapse"]
+        ):
+            return self
+        account.dropped.pop(f"not in {self.clinical.source}", None)
+        whole = copy(self)
+        whole.matrix, whole.clinical = self._unjoined, None
+        return whole
 
     def __repr__(self) -> str:
         return f"Cohort({len(self.features):,} features x {len(self.samples):,} samples)"
@@ -175,14 +191,12 @@ class Cohort:
             clinical, ids = clinical.take(kept.nonzero()[0]), ids[kept]
         matrix = oriented(matrix, ids, self.account)
         ids = respelt(ids, matrix.samples, clinical.source, self.account)
-        named, least = (
-            ids != "",
-            MIN_SAMPLES if len(matrix.features) and len(matrix.samples) >= MIN_SAMPLES else 1,
-        )
+        named = ids != ""
+        least = MIN_SAMPLES if len(matrix.features) and len(matrix.samples) >= MIN_SAMPLES else 1
         shared = join(
             matrix.samples, matrix.source, ids[named], clinical.source, self.account, least
         )
-        self.matrix = matrix.select(shared)
+        self.matrix, self._unjoined = matrix.select(shared), matrix
         self.clinical = clinical.take(named.nonzero()[0][ids[named].get_indexer(shared)])
 
 

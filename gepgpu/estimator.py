@@ -49,12 +49,10 @@ class SignatureDiscovery(SelectorMixin, BaseEstimator):  # type: ignore[misc]
         threads: int | None = None,
     ) -> None:
         self.max_size, self.size, self.folds, self.repeats = max_size, size, folds, repeats
-        self.formula, self.method, self.min_fraction, self.ties = (
-            formula,
-            method,
-            min_fraction,
-            ties,
-        )
+        self.formula = formula
+        self.method = method
+        self.min_fraction = min_fraction
+        self.ties = ties
         self.random_state, self.backend, self.threads = random_state, backend, threads
 
     def fit(self, X: Any, y: Any) -> Self:

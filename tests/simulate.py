@@ -118,10 +118,8 @@ def karyotype_tables(genes=600, samples=80, seed=0):
 
 def two_class_tables(genes=300, cases=12, controls=10, seed=0, shifted=20, shift=3.0):
     """The first ``shifted`` genes differ, up and down in turn."""
-    values, is_case = (
-        8 + np.random.default_rng(seed).normal(size=(genes, cases + controls)),
-        np.arange(cases + controls) < cases,
-    )
+    values = 8 + np.random.default_rng(seed).normal(size=(genes, cases + controls))
+    is_case = np.arange(cases + controls) < cases
     values[:shifted] += shift * np.resize([1, -1], (shifted, 1)) * is_case
     expression = frame(values)
     return expression, pd.DataFrame(

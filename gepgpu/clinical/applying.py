@@ -1,6 +1,7 @@
 """``tree --model``: places patients by risk models, and measures those against the outcome."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,12 @@ import pandas as pd
 from gepgpu.clinical import comparison
 from gepgpu.clinical.risk_tree import UNKNOWN
 from gepgpu.cohort import Cohort
-from gepgpu.errors import InputError
+from gepgpu.errors import InputError, examples
 from gepgpu.io.source import File
 from gepgpu.report.tree import applied_page
 from gepgpu.result import Result
 from gepgpu.run import Run
+from gepgpu.samples import Account
 from gepgpu.signature.members import labels
 from gepgpu.survival.concordance import in_words
 from gepgpu.survival.curves import curve_tables, round_times
@@ -42,20 +44,22 @@ def apply_models(
 ) -> Result:
     table, outcome = cohort.clinical, None
     asked = (options.time, options.event, options.event_value, options.competing_value, times)
-    if (
-        table is None
-        or asked != ("time", "event", None, None, [])
-        or table.find("time") is not None
-    ):
+    if table is None or asked != ("time", "event", None, None, []):
         outcome = outcome_of(cohort, options, run.account)
+    elif table.find("time") is not None:
+        try:
+            outcome = outcome_of(cohort, options, account := Account())
+            run.account.include(account)
+        except InputError as error:
+            run.note(f"The models were applied, and not tested: {error}")
     variables = Variables(cohort, run, options, run.options["scores"], outcome)
-    found, trained = zip(
-        *(comparison.risk_of(each, variables, use, outcome, run) for each in given), strict=True
-    )
+    unused = set(use)
+    found = [comparison.risk_of(each, variables, use, unused, outcome, run) for each in given]
+    if unused:
+        raise InputError(f"--use names {examples(sorted(unused))}, which no model needs.")
+    trained = [each.apparent for each in found]
     names = labels(pd.Index([each.name for each in found]))
-    models = [
-        Variable(name, each.values, each.levels) for name, each in zip(names, found, strict=True)
-    ]
+    models = [replace(each, name=name) for name, each in zip(names, found, strict=True)]
     for model in models:
         if np.isnan(model.values).all():
             raise InputError(
@@ -118,6 +122,7 @@ def _compared(pair: Any) -> str:
     if np.isnan(pair.c_index):
         return f"{pair.Index} and {pair.other} have too few patients in common to compare."
     p = "" if np.isnan(pair.p_difference) else f" (p = {pair.p_difference:.2g})"
+    p += ", but one was built on them" * pair.apparent
     return (
         f"In their {pair.n:,} common patients, {pair.Index} has {pair.c_index:.3f} against "
         f"{pair.c_other:.3f} for {pair.other}{p}."

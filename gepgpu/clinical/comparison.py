@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import combinations
 from pathlib import PurePosixPath
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from gepgpu.clinical.risk_tree import ONE_GROUP, UNKNOWN, RiskTree
-from gepgpu.clinical.rules import apply_rule, rule_named
+from gepgpu.clinical.rules import INPUTS, apply_rule, rule_named
 from gepgpu.errors import InputError, examples
 from gepgpu.io.source import File, file_source, located, open_binary, reading, suffixes
 from gepgpu.run import Run
@@ -18,7 +19,7 @@ from gepgpu.signature.training import with_known_outcomes
 from gepgpu.survival.concordance import concordance, interval
 from gepgpu.survival.outcome import Outcome
 from gepgpu.survival.validation import c_difference
-from gepgpu.survival.variables import RISK_ORDER, Variable, Variables
+from gepgpu.survival.variables import RISK_ORDER, Variable, Variables, column_within
 
 LEVELS = (*RISK_ORDER, ONE_GROUP)
 MOST_GROUPS = 6  # a model of more distinct numbers is a score, and has no cross-table
@@ -30,42 +31,50 @@ def as_variable(name: str, groups: Any) -> Variable:
 
 
 def risk_of(
-    given: File, variables: Variables, use: Mapping[str, str], outcome: Outcome | None, run: Run
-) -> tuple[Variable, bool]:
-    """A model's risk for each sample, ascending; and whether it was built on these patients."""
+    given: File,
+    variables: Variables,
+    use: Mapping[str, str],
+    unused: set[str],
+    outcome: Outcome | None,
+    run: Run,
+) -> Variable:
+    """A model's risk for each sample, ascending. What it needs of ``use`` leaves ``unused``."""
     text = os.fspath(given)
     if (rule := rule_named(text)) and not variables.column_named(text):
-        return as_variable(rule, apply_rule(rule, variables, use)), False
+        unused.difference_update(INPUTS)
+        return as_variable(rule, apply_rule(rule, variables, use))
     if suffixes(path := located(text))[-1:] == [".json"]:
         with reading(path), open_binary(path) as file:
             content = file.read()
         if b'"gepgpu signature"' not in content:
             run.add_input("model", file_source(path))
             tree, place = RiskTree.loads(content, path), PurePosixPath(str(path))
-            groups = tree.apply(
-                lambda name: variables.get(
-                    use.get(name, name), f"{path} needs a variable, which --use can rename:"
-                ),
-                variables.count,
-            )
-            trained = (
+
+            def find(name: str) -> Variable:
+                own = column_within(name)
+                unused.difference_update((name, own))
+                renamed = use.get(name) or name.replace(own, use.get(own, own), 1)
+                return variables.get(renamed, f"{path} needs a variable, which --use can rename:")
+
+            name = place.parent.name if place.stem == "tree" and place.parent.name else place.stem
+            known = (
                 outcome is not None
                 and with_known_outcomes(tree.outcomes, outcome.samples, outcome.time).any()
             )
-            return as_variable(
-                place.parent.name if place.stem == "tree" and place.parent.name else place.stem,
-                groups,
-            ), bool(trained)
+            return replace(
+                as_variable(name, tree.apply(find, variables.count)), apparent=bool(known)
+            )
     variable = variables.get(text, "--model")
     if variable.levels is None or variable.levels == ("no", "yes"):
         few = len(np.unique(variable.values[~np.isnan(variable.values)])) <= MOST_GROUPS
-        return variable.as_levels() if few else variable, False
+        return variable.as_levels() if few else variable
     if not {level.lower() for level in variable.levels} <= {*LEVELS}:
         raise InputError(
             f"--model {variable.name!r} has {examples(variable.levels)}, whose order of risk is "
             "unknown. Name them low, intermediate and high, or number them upwards."
         )
-    return as_variable(variable.name, [(label or "").lower() for label in variable.labels()]), False
+    groups = [(label or "").lower() for label in variable.labels()]
+    return replace(as_variable(variable.name, groups), apparent=variable.apparent)
 
 
 def shown(model: Variable) -> Any:
@@ -99,9 +108,9 @@ def comparison(models: Sequence[Variable], outcome: Outcome) -> pd.DataFrame:
             "n": both.sum(),
             "events": outcome.event[both].sum(),
         }
-        rows.append(
-            row | {"c_index": first, "c_other": second} | c_difference(a.values, b.values, outcome)
-        )
+        row |= {"c_index": first, "c_other": second} | c_difference(a.values, b.values, outcome)
+        flattered = a.apparent or b.apparent
+        rows.append(row | {"apparent": flattered} | ({"p_difference": np.nan} if flattered else {}))
     return pd.DataFrame(rows).set_index("model")
 
 

@@ -163,10 +163,8 @@ class Grower:
 
     def grouped(self, site: Site, leaves: Counts) -> dict[int, int]:
         """Lines the leaves up by observed over expected events, and merges the most alike."""
-        event, expected = (
-            self.outcome.event,
-            self.outcome.event - martingale_residuals(self.outcome),
-        )
+        event = self.outcome.event
+        expected = self.outcome.event - martingale_residuals(self.outcome)
         ratio = {
             k: round(event[leaves == k].sum() / max(expected[leaves == k].sum(), 1e-9), 10)
             for k in np.unique(leaves).tolist()

@@ -203,10 +203,15 @@ def _changes(
     if visits:
         return from_measurements(given, rise, setting.outcome.samples, run)
     onset = setting.variable(str(given), "--time-dependent")
-    if onset.levels is not None:
+    if (
+        onset.levels is not None
+        or np.isin(onset.values[onset.values == onset.values], (0, 1)).all()
+    ):
         raise InputError(
             f"--time-dependent {onset.name!r} must hold the time of each onset, or NA for none."
         )
+    if not np.isnan(onset.values).any():
+        run.note(f"Every patient has an onset of {onset.name!r}. Where there was none, write NA.")
     return f"after {onset.name}", from_onset(onset.values, setting.outcome.samples)
 
 

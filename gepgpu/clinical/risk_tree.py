@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cpu_fallback.contract import Floats
 from gepgpu.clinical.growing import Tree
 from gepgpu.errors import InputError, check_choice, examples
+from gepgpu.io.conditions import Condition
 from gepgpu.io.stored import opening
 from gepgpu.survival.variables import RISK_ORDER, Variable
 
@@ -37,8 +39,10 @@ class RiskTree:
         tree: Tree,
         groups: Mapping[int, int],
         variables: Sequence[Variable],
+        compared: Mapping[str, Floats],
         outcomes: Sequence[str] = (),
     ) -> "RiskTree":
+        """``compared`` has the numbers behind each variable that is a threshold."""
         names = GROUP_NAMES[len(set(groups.values()))]
         nodes: dict[int, dict[str, Any]] = {
             leaf: {"risk_group": names[k]} for leaf, k in groups.items()
@@ -46,9 +50,13 @@ class RiskTree:
         for node, split in tree.items():
             variable = variables[split.variable]
             nodes[node] = {"variable": variable.name}
+            numbers = variable.values if variable.levels is None else compared.get(variable.name)
+            if numbers is not None:
+                nodes[node]["usual"] = [
+                    float(f"{x:.3g}") for x in np.nanquantile(numbers, [0.01, 0.99])
+                ]
             if variable.levels is None:
-                usual = np.quantile(variable.values, [0.01, 0.99])
-                nodes[node] |= {"cutoff": split.cutoff, "usual": [float(f"{x:.3g}") for x in usual]}
+                nodes[node]["cutoff"] = split.cutoff
             else:
                 sides = split.low_levels, split.high_levels
                 nodes[node]["levels"] = [
@@ -72,6 +80,9 @@ class RiskTree:
             if "risk_group" in node:
                 groups[at == number] = node["risk_group"]
                 continue
+            if "usual" in node:
+                condition = None if "cutoff" in node else Condition.parse(node["variable"])
+                _check_unit(find(condition.name if condition else node["variable"]), *node["usual"])
             for side, holds in enumerate(_sides(node, find(node["variable"]))):
                 at = np.where((at == number) & holds, 2 * number + side, at)
         return groups
@@ -103,7 +114,9 @@ def _checked(node: dict[str, Any]) -> dict[str, Any]:
         return {"risk_group": node["risk_group"]}
     if "cutoff" not in node:
         low, high = ([str(level) for level in side] for side in node["levels"])
-        return {"variable": str(node["variable"]), "levels": [low, high]}
+        return {"variable": str(node["variable"]), "levels": [low, high]} | (
+            {"usual": np.array(node["usual"], float).reshape(2).tolist()} if "usual" in node else {}
+        )
     cutoff, low, high = np.array([node["cutoff"], *node["usual"]], float).tolist()
     if not np.isfinite([cutoff, low, high]).all():
         raise ValueError("a cutoff is not a number")
@@ -114,15 +127,18 @@ def _sides(node: Mapping[str, Any], variable: Variable) -> list[Any]:
     if "cutoff" not in node:
         labels = [(label or "").lower() for label in variable.as_levels().labels()]
         return [np.isin(labels, [level.lower() for level in side]) for side in node["levels"]]
+    return [variable.values <= node["cutoff"], variable.values > node["cutoff"]]
+
+
+def _check_unit(variable: Variable, low: float, high: float) -> None:
     if variable.levels is not None:
         raise InputError(
             f"{variable.name!r} must hold numbers, and has {examples(variable.levels)}."
         )
-    known, (low, high) = variable.values[~np.isnan(variable.values)], node["usual"]
+    known = variable.values[~np.isnan(variable.values)]
     slack = (FAR if len(known) < A_COHORT else 0.05) * (high - low)
     if len(known) and high > low and not low - slack <= np.median(known) <= high + slack:
         raise InputError(
             f"{variable.name!r} is typically {np.median(known):.4g} here, and was {low:g} to "
             f"{high:g} where the tree was built. Convert it to that unit."
         )
-    return [variable.values <= node["cutoff"], variable.values > node["cutoff"]]

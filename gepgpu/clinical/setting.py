@@ -36,10 +36,8 @@ class Setting:
         self, variables: Sequence[Variable], strata: Names = (), *, quietly: bool = False
     ) -> tuple[Outcome, list[Variable]]:
         """The patients who have all of these, with their strata; and the variables, of those."""
-        layers, account = (
-            self.variables(strata, "--strata"),
-            Account() if quietly else self._run.account,
-        )
+        layers = self.variables(strata, "--strata")
+        account = Account() if quietly else self._run.account
         outcome, kept = complete_cases(self.outcome, [*variables, *layers], account)
         outcome = strata_of(kept[len(variables) :], outcome, account.notes)
         described = f"stratified by {examples(layer.name for layer in layers)}" * bool(layers)

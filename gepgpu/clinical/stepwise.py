@@ -44,10 +44,8 @@ class Models:
         from scipy.special import chdtrc
 
         others = [name for name in beside if name != variable]
-        gain, freedom = (
-            max(self.chi2([*others, variable]) - self.chi2(others), 0),
-            len(self.terms.of([variable])),
-        )
+        gain = max(self.chi2([*others, variable]) - self.chi2(others), 0)
+        freedom = len(self.terms.of([variable]))
         return float(np.log(p)) if (p := chdtrc(freedom, gain)) > 1e-300 else -700 - gain / freedom
 
     def select(self, enter: float, stay: float) -> tuple[list[str], list[Step]]:

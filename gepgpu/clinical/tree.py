@@ -3,11 +3,14 @@
 import math
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from cpu_fallback.contract import Floats
 from gepgpu.clinical import comparison
 from gepgpu.clinical.applying import apply_models, group_curves
 from gepgpu.clinical.growing import FitTrees, Grower, leaves_of
@@ -16,6 +19,7 @@ from gepgpu.clinical.setting import Setting
 from gepgpu.cohort import Cohort
 from gepgpu.engine.task import Cost
 from gepgpu.errors import InputError, check_count, member_pairs
+from gepgpu.io.conditions import Condition
 from gepgpu.io.source import File
 from gepgpu.report.tree import tree_page
 from gepgpu.result import Result
@@ -27,7 +31,7 @@ from gepgpu.survival.curves import checked_times
 from gepgpu.survival.outcome import Outcome, OutcomeOptions
 from gepgpu.survival.outer_loop import WIDENING
 from gepgpu.survival.selection import stratified_folds
-from gepgpu.survival.variables import Names, ScoreFiles
+from gepgpu.survival.variables import Names, ScoreFiles, Variable
 
 MIN_EVENTS, MOST_DEPTH = 10, 8
 # In a tiny leaf, two early events give a huge chi-square, and its splits would crowd out real ones.
@@ -86,10 +90,8 @@ def tree(
             raise InputError(
                 "Give --covariate to grow a tree, or --model to apply one, but not both."
             )
-        options, times = (
-            OutcomeOptions(time, event, event_value, "efron", transform, competing_value),
-            checked_times(at),
-        )
+        options = OutcomeOptions(time, event, event_value, "efron", transform, competing_value)
+        times = checked_times(at)
         if model:
             given = [model] if isinstance(model, str | os.PathLike) else model
             return apply_models(
@@ -104,21 +106,20 @@ def tree(
         ):
             check_count(flag, value, least, most)
         setting = Setting(cohort, options, scores, run)
-        outcome, variables = setting.complete(setting.variables(covariate, "--covariate"))
-        variables, n = (
-            [dense(check_varies(variable), run.account.notes) for variable in variables],
-            len(outcome.time),
+        named = setting.variables(covariate, "--covariate")
+        outcome, variables = setting.complete(named)
+        variables, compared = _portable(
+            [dense(check_varies(x), run.account.notes) for x in variables], setting, run
         )
+        n = len(outcome.time)
         min_leaf = min_leaf or max(MIN_LEAF, math.ceil(LEAF_SHARE * n))
         if outcome.event.sum() < MIN_EVENTS or n < max(2 * min_leaf, 2 * folds):
             raise InputError(
                 f"Column {event!r} has {outcome.event.sum()} events in the {n} patients used. "
                 f"A tree needs {MIN_EVENTS}, and twice as many patients as --min-leaf and --folds."
             )
-        values, levelled = (
-            np.array([v.values for v in variables]),
-            tuple(v.levels is not None for v in variables),
-        )
+        values = np.array([v.values for v in variables])
+        levelled = tuple(v.levels is not None for v in variables)
         grower = Grower(
             values, levelled, outcome.anonymous(), min_leaf, max_depth, bootstraps, seed
         )
@@ -133,7 +134,7 @@ def tree(
 
         splits, ranks = FitTrees.unpack(fitted, 0)
         final = RiskTree.of(
-            splits, ranks, variables, sorted(outcome_tags(outcome.samples, outcome.time))
+            splits, ranks, variables, compared, sorted(outcome_tags(outcome.samples, outcome.time))
         )
         leaves, unseen, sizes = leaves_of(splits, values), np.full(n, UNKNOWN, object), []
         for k in range(1, folds + 1):
@@ -145,10 +146,8 @@ def tree(
             ]
             sizes.append(len(own))
         groups = np.array([final.nodes[leaf]["risk_group"] for leaf in leaves], object)
-        apparent, held_out = (
-            comparison.as_variable("apparent", groups),
-            comparison.as_variable("out of fold", unseen),
-        )
+        apparent = comparison.as_variable("apparent", groups)
+        held_out = comparison.as_variable("out of fold", unseen)
         parts = [np.flatnonzero((fold == k) & (unseen != UNKNOWN)) for k in range(1, folds + 1)]
         c = pooled(
             [
@@ -190,6 +189,29 @@ def tree(
         return run.finish(
             _grown(headline), headline, tables, tree_page, files={"tree.json": final.dumps()}
         )
+
+
+def _portable(
+    variables: list[Variable], setting: Setting, run: Run
+) -> tuple[list[Variable], dict[str, Floats]]:
+    """Named without the file that each came from, which holds nothing of new patients.
+
+    With them come the numbers behind each threshold.
+    """
+    renamed: list[Variable] = []
+    compared = {}
+    for variable in variables:
+        name = variable.name
+        for source in run.inputs.values():
+            name = name.replace(f"{source}:", "")
+        if name in (each.name for each in renamed):
+            raise InputError(f"Two covariates are both named {name!r}. Rename one's column.")
+        renamed.append(replace(variable, name=name))
+        if variable.levels == ("no", "yes") and (condition := Condition.parse(variable.name)):
+            with suppress(InputError):  # a column may just be named like one
+                if (inner := setting.variable(condition.name, "--covariate")).levels is None:
+                    compared[name] = inner.values
+    return renamed, compared
 
 
 def _nodes(

@@ -80,10 +80,8 @@ def fdr_curve(
     thresholds, counts = cutoffs - TIE, np.zeros(len(cutoffs), np.int64)
     for part in permutations.rounds(MIN_SPAN * permutations.samples / 4):
         if part.count and len(r):
-            task, label = (
-                CountPermuted(pairs, part, thresholds),
-                part.label("Permuting", permutations),
-            )
+            task = CountPermuted(pairs, part, thresholds)
+            label = part.label("Permuting", permutations)
             counts += engine.fold(task, range(len(r)), pairs.cost(part.count), label)[0]
     observed = len(r) - np.searchsorted(np.sort(r), thresholds)
     return fdr_table(cutoffs, observed, reaching(counts), permutations.count)

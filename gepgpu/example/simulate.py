@@ -71,10 +71,8 @@ def simulate(
 
     with claiming(out) as folder:
         check_folder(out, names)
-        needed, free = (
-            (genes + loci) * samples * BYTES_A_VALUE[format],
-            shutil.disk_usage(folder).free,
-        )
+        needed = (genes + loci) * samples * BYTES_A_VALUE[format]
+        free = shutil.disk_usage(folder).free
         if needed > free:
             raise StorageError(
                 f"That cohort needs {needed / 1e9:.3g} GB, and {out} has {free / 1e9:.3g} GB "

@@ -113,10 +113,8 @@ def _from_bands(table: Table, build: str | None) -> pd.DataFrame:
 
 def nearest(points: Floats, starts: Floats, ends: Floats) -> Counts:
     """The interval closest to each point; of several that hold it, the one best centred on it."""
-    by_start, by_middle = (
-        np.argsort(starts, kind="stable"),
-        np.argsort(starts + ends, kind="stable"),
-    )
+    by_start = np.argsort(starts, kind="stable")
+    by_middle = np.argsort(starts + ends, kind="stable")
     middles, last = (starts + ends) / 2, len(starts) - 1
     reach = np.maximum.accumulate(ends[by_start])
     furthest = by_start[np.searchsorted(reach, reach)]  # the interval that reaches furthest so far

@@ -26,10 +26,8 @@ def sample_files(
         )
     if not paths:
         raise InputError(f"Give {kind} files, or a folder that holds some.")
-    names, sources = (
-        pd.Index([stem(path) for path in paths], object, name="sample"),
-        list(map(file_source, paths)),
-    )
+    names = pd.Index([stem(path) for path in paths], object, name="sample")
+    sources = list(map(file_source, paths))
     refuse_duplicates(names, Source(f"The list of {kind} files", ""))
     for source in sources:
         run.add_input(kind, source)

@@ -84,10 +84,8 @@ def mas5(
             task, range(len(paths)), cost, "Summarising arrays"
         )
 
-        factors, sets = (
-            target / np.array([trimmed_mean(column) for column in signal.T]),
-            pd.Index(chip.probe_sets, object, name="probe_set"),
-        )
+        factors = target / np.array([trimmed_mean(column) for column in signal.T])
+        sets = pd.Index(chip.probe_sets, object, name="probe_set")
         words = np.array(["P", "M", "A", "NC"], object)[
             np.select([p < present, p < marginal, p == p], [0, 1, 2], 3)
         ]

@@ -83,10 +83,8 @@ def nanostring(
         if "Positive" not in kinds:
             raise InputError(f"{paths[0]} has no positive controls.")
 
-        positive, housekeeping = (
-            _geometric(counts.loc["Positive"]),
-            _geometric(measured.loc[list(names)]),
-        )
+        positive = _geometric(counts.loc["Positive"])
+        housekeeping = _geometric(measured.loc[list(names)])
         first = (saved.positive if saved else positive.mean()) / positive
         reference = saved or Reference(
             names, float(positive.mean()), float((first * housekeeping).mean())
@@ -152,10 +150,8 @@ def _geometric(counts: pd.DataFrame) -> pd.Series:
 def _quality(
     counts: pd.DataFrame, lanes: pd.DataFrame, first: pd.Series, second: pd.Series
 ) -> pd.DataFrame:
-    positives, negatives = (
-        counts.loc["Positive"],
-        counts[counts.index.get_level_values(0) == "Negative"],
-    )
+    positives = counts.loc["Positive"]
+    negatives = counts[counts.index.get_level_values(0) == "Negative"]
     amounts = pd.to_numeric(
         positives.index.str.extract(r"\(([\d.]+)\)")[0], errors="coerce"
     ).set_axis(positives.index)

@@ -62,10 +62,8 @@ def calibrated(
             f"{original.name} takes z-scores across a cohort, so no cutoff on counts can stand for "
             "it."
         )
-    lanes, (arrays, members, source) = (
-        _scored(loaded, expression, run, groups=False),
-        _on_arrays(loaded, expression.columns, run),
-    )
+    lanes = _scored(loaded, expression, run, groups=False)
+    (arrays, members, source) = _on_arrays(loaded, expression.columns, run)
     arrays.index = respelt(arrays.index, lanes.samples, source, run.account)
     samples = join(lanes.samples, LANES, arrays.index, source, run.account)
     table = pd.DataFrame({"score": lanes.score}, lanes.samples.rename("sample")).join(
@@ -157,10 +155,8 @@ def _on_arrays(
         )
     table = load_table(options["array_scores"], "array scores")
     run.add_input("array_scores", table.source)
-    score, column = (
-        table.numbers(table.require("score", "a column of that name")),
-        table.find("risk_group"),
-    )
+    score = table.numbers(table.require("score", "a column of that name"))
+    column = table.find("risk_group")
     cutoff = (
         loaded[0].cutoff
         if options["array_cutoff"] is None and options["scale"]

@@ -67,12 +67,10 @@ def read_cdf(path: File) -> Chip:
             "that it is whole."
         )
     order = np.lexsort((mismatch, atom, owner))
-    owner, atom, mismatch, cells = (
-        owner[order],
-        atom[order],
-        mismatch[order],
-        (y * shape[1] + x)[order],
-    )
+    owner = owner[order]
+    atom = atom[order]
+    mismatch = mismatch[order]
+    cells = (y * shape[1] + x)[order]
     firsts = np.flatnonzero((np.diff(owner) == 0) & (np.diff(atom) == 0) & (np.diff(mismatch) == 1))
     if 4 * len(firsts) < len(cells):
         raise InputError(

@@ -11,7 +11,7 @@ from cpu_fallback.contract import Floats
 from gepgpu.errors import InputError
 from gepgpu.io.annotated import is_h5ad, open_h5ad
 from gepgpu.io.columns import describing
-from gepgpu.io.delimited import Delimited, Row, open_table
+from gepgpu.io.delimited import HEAD_LINES, Delimited, Row, open_table
 from gepgpu.io.numbers import NumberReader
 from gepgpu.io.parquet import is_parquet, open_parquet_matrix
 from gepgpu.io.quick import Piece, quick_pieces
@@ -81,12 +81,10 @@ def _pieces(text: Delimited, span: slice, path: File, room: Room) -> Iterator[Pi
         ):
             if piece is None:
                 return
-            done, fractions = piece.line, fractions or bool((np.nan_to_num(piece.values) % 1).any())
+            done, fractions = piece.line, fractions or bool((np.nan_to_num(piece.values[:HEAD_LINES]) % 1).any())
             yield piece
-    reader, rows = (
-        NumberReader(text.separator, "." * fractions),
-        dropwhile(lambda row: row[0] <= done, text.rows),
-    )
+    reader = NumberReader(text.separator, "." * fractions)
+    rows = dropwhile(lambda row: row[0] <= done, text.rows)
 
     def place(batch: list[Row], index: int) -> str:
         row, column = divmod(index, width)

@@ -15,7 +15,7 @@ from cpu_fallback.contract import Floats
 from gepgpu.io.numbers import MISSING
 from gepgpu.io.source import File, open_bytes
 
-PIECE, BLOCK = 2**25, 2**22  # bytes: read at once, and parsed by one thread
+PIECE, BLOCK = 2**24, 2**22  # bytes: read at once, and parsed by one thread
 NULLS = sorted(
     {spelling for text in MISSING for spelling in (text, text.upper(), text.title())} | {"NaN"}
 )

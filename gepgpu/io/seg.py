@@ -8,7 +8,7 @@ import pandas as pd
 
 from gepgpu.errors import InputError
 from gepgpu.io.delimited import open_table
-from gepgpu.io.names import names_ids, simplified
+from gepgpu.io.names import names_ids, names_samples, simplified
 from gepgpu.io.parquet import is_parquet, parquet_columns
 from gepgpu.io.source import kind_of, located, suffixes
 from gepgpu.io.store import is_store
@@ -48,7 +48,11 @@ def is_seg(data: object) -> bool:
         with open_table(path) as text:
             columns = text.header
     names = set(map(simplified, columns))
-    return bool(names.intersection(CHROMOSOME) and names.intersection(MEAN))
+    # One sample's probes have a log ratio too, but no column of samples.
+    segmented = any(
+        name.startswith(("seg", "num")) or name == "id" or names_samples(name) for name in names
+    )
+    return bool(segmented and names.intersection(CHROMOSOME) and names.intersection(MEAN))
 
 
 def seg_columns(table: Table, notes: list[str]) -> list[int]:

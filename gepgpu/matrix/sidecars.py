@@ -7,7 +7,7 @@ import pandas as pd
 from gepgpu.io.annotated import is_anndata, is_h5ad, read_obs
 from gepgpu.io.delimited import gct_sample_table
 from gepgpu.io.geo import is_series
-from gepgpu.io.source import File, is_text, kind_of, located
+from gepgpu.io.source import File, check_file, is_text, kind_of, located
 from gepgpu.io.store import is_store
 from gepgpu.matrix.load import MatrixLike
 
@@ -18,7 +18,7 @@ def own_samples(data: MatrixLike) -> pd.DataFrame | File | None:
         return data.obs.rename_axis("sample") if data.obs.shape[1] else None
     if not isinstance(data, str | os.PathLike) or is_store(path := located(data)):
         return None
-    if is_h5ad(path):
+    if is_h5ad(check_file(path)):
         return path if read_obs(path).shape[1] else None
     return (
         path if is_text(path) and (is_series(path) or gct_sample_table(path) is not None) else None

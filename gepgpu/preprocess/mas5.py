@@ -33,10 +33,8 @@ def summarise(intensity: Floats, owner: Counts, pm: Counts, mm: Counts) -> Summa
     sizes = np.bincount(owner, minlength=sets)
     for size in np.unique(sizes[sizes > 0]):
         a, b = (cells[sizes[owner] == size].reshape(-1, size) for cells in (pm, mm))
-        signal[sizes == size], p[sizes == size] = (
-            _signal(adjusted[a], adjusted[b]),
-            _detection(flat[a], flat[b]),
-        )
+        signal[sizes == size] = _signal(adjusted[a], adjusted[b])
+        p[sizes == size] = _detection(flat[a], flat[b])
     return Summarised(signal, p, background, noise)
 
 
@@ -60,7 +58,8 @@ def _without_background(intensity: Floats, cells: Counts) -> tuple[Floats, float
     background, noise = levels / total
     adjusted = np.empty(intensity.size)
     adjusted[cells] = np.maximum(values - background, np.maximum(noise / 2, DELTA))
-    return adjusted, *np.mean(found, axis=0).tolist()
+    means = np.mean(found, axis=0)
+    return adjusted, float(means[0]), float(means[1])
 
 
 def biweight(rows: Floats) -> Floats:
@@ -84,7 +83,7 @@ def _detection(pm: Floats, mm: Floats) -> Floats:
     from scipy.stats import rankdata
 
     excess = (pm - mm) / np.maximum(pm + mm, DELTA) - TAU
-    used = (mm < SATURATED) & (np.abs(pm - mm) > TAU) & (excess != 0)
+    used = (mm < SATURATED) & (excess != 0)
     ranks = np.where(used, rankdata(np.where(used, np.abs(excess), np.inf), axis=1), 0)
     positive, few = (ranks * (excess > 0)).sum(axis=1), used.sum(axis=1) < FEWEST_FOR_NORMAL
     p = ndtr(

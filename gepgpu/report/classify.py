@@ -46,10 +46,8 @@ def classify_page(summary: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]
 
 def draw_scores(table: pd.DataFrame, summary: Mapping[str, Any], axes: "Axes") -> None:
     table = table.dropna(subset="score").sort_values("score")
-    kinds, names = (
-        table["class" if "class" in table else "call"],
-        (summary["case"], summary["control"]),
-    )
+    kinds = table["class" if "class" in table else "call"]
+    names = (summary["case"], summary["control"])
     axes.axhspan(*summary["band"], color=GREY, alpha=0.35, linewidth=0)
     axes.axhline(0, color=INK, linewidth=0.6)
     sides = [kinds == names[0], kinds == names[1], ~kinds.isin(names)]

@@ -44,11 +44,9 @@ def compare_page(
     null: tuple[Floats, Floats],
     replicates: Floats | None,
 ) -> Page:
-    genes, options, names = (
-        tables["genes"],
-        summary["options"],
-        (summary["case"], summary["control"]),
-    )
+    genes = tables["genes"]
+    options = summary["options"]
+    names = (summary["case"], summary["control"])
     numbers = {
         "Genes tested": summary["n_tested"],
         "q up to 0.05": summary["n_significant"],

@@ -29,8 +29,8 @@ def clustered(rows: Floats) -> dict[str, Any]:
     from scipy.cluster import hierarchy
     from scipy.spatial.distance import pdist
 
-    if len(rows) < 2:
-        return {"leaves": [0], "icoord": [], "dcoord": []}
+    if min(rows.shape) < 2:
+        return {"leaves": list(range(len(rows))), "icoord": [], "dcoord": []}
     with np.errstate(all="ignore"):
         distances = np.nan_to_num(pdist(rows, "correlation"), nan=1).clip(0)
     return dict(hierarchy.dendrogram(hierarchy.linkage(distances, "average"), no_plot=True))
@@ -59,8 +59,8 @@ def draw_heat_map(
     for down, out in zip(genes["icoord"], genes["dcoord"], strict=True):
         grid["left"].plot(np.negative(out), np.divide(down, 10), color=INK, linewidth=0.7)
     height, width = shown.shape
-    grid["top"].set(xlim=(0, width), ylim=(0, None))
-    grid["left"].set(ylim=(height, 0), xlim=(None, 0))
+    grid["top"].set(xlim=(0, width), ylim=(0, 1.02 * np.max(samples["dcoord"], initial=0.01)))
+    grid["left"].set(ylim=(height, 0), xlim=(-1.02 * np.max(genes["dcoord"], initial=0.01), 0))
     options: dict[str, Any] = {"aspect": "auto", "interpolation": "none"}
     grid["classes"].imshow(
         [~is_case[samples["leaves"]]], ListedColormap(CLASS_COLOURS), vmin=0, vmax=1, **options

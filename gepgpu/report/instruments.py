@@ -58,14 +58,12 @@ def mas5_page(summary: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]) ->
 
 
 def nanostring_page(summary: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]) -> Page:
-    qc, numbers = (
-        tables["qc"],
-        {
-            "Lanes": summary["samples_used"],
-            "Genes": summary["n_genes"],
-            "Flagged": len(summary["flagged"]),
-        },
-    )
+    qc = tables["qc"]
+    numbers = {
+        "Lanes": summary["samples_used"],
+        "Genes": summary["n_genes"],
+        "Flagged": len(summary["flagged"]),
+    }
     headings = {
         "sample": "Sample",
         "fields_counted": "Fields counted",

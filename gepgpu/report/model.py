@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 RATIO = {"term": "Term", "n": "Patients", "events": "Events", "hr": "Hazard ratio"}
-RATIO |= {"hr_low": "95% from", "hr_high": "to", "p": "p"}
+RATIO |= {"hr_low": "95% from", "hr_high": "to", "p": "p", "p_lr": "p, LR"}
 TABLES = {
     "terms": (
         "All together",

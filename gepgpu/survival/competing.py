@@ -90,11 +90,9 @@ def gray_test(
         (_rival(outcome), outcome.event) if of_competing else (outcome.event, _rival(outcome))
     )
     strata = np.zeros(len(groups), np.int64) if outcome.strata is None else outcome.strata
-    score, variance, ranks = (
-        np.zeros(len(labels)),
-        np.zeros((len(labels),) * 2),
-        time_ranks(outcome.time),
-    )
+    score = np.zeros(len(labels))
+    variance = np.zeros((len(labels),) * 2)
+    ranks = time_ranks(outcome.time)
     for stratum in np.unique(strata):
         here = strata == stratum
         own_ranks = np.unique(ranks[here], return_inverse=True)[1]

@@ -114,10 +114,8 @@ class Standings:
 
     def score(self, engine: Engine, pools: Pools, rivals: Rivals, weights: Floats) -> None:
         size, at = rivals.size, self.sizes.index(rivals.size)
-        task, label = (
-            ScoreRivals(pools, rivals, weights, self.contest),
-            f"Scoring rivals of size {size}",
-        )
+        task = ScoreRivals(pools, rivals, weights, self.contest)
+        label = f"Scoring rivals of size {size}"
         for numbers in filter(None, rivals.numbers()):
             result = engine.fold(task, numbers, _cost(pools, size), label)
             totals = self.histogram, self.better, self.tied, self.cascade

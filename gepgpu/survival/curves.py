@@ -49,10 +49,8 @@ def estimates_at(curves: pd.DataFrame, times: Sequence[float]) -> pd.DataFrame:
     rows, estimates = [], [column for column in curves.columns if column not in COUNTS]
     for group, curve in curves.groupby("group", sort=False):
         for time in times:
-            estimate, later = (
-                curve[estimates][curve.time <= time].iloc[-1],
-                curve.at_risk[curve.time >= time],
-            )
+            estimate = curve[estimates][curve.time <= time].iloc[-1]
+            later = curve.at_risk[curve.time >= time]
             if not len(later) and curve.censored.iloc[-1]:
                 estimate = estimate * np.nan
             rows.append(

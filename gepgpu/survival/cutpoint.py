@@ -84,10 +84,8 @@ def cutpoint(
         present = values[outcome.samples].notna().to_numpy()
         run.account.drop(f"no value of {name}", outcome.samples[~present])
         outcome = outcome.take(present)
-        x, shuffles = (
-            values[outcome.samples].to_numpy(),
-            replace(shuffles, samples=int(present.sum())),
-        )
+        x = values[outcome.samples].to_numpy()
+        shuffles = replace(shuffles, samples=int(present.sum()))
         cut = best_cut(run.engine, x, outcome.risk_sets, min_fraction) if len(x) else None
         if cut is None or cut.cutoff is None:
             raise InputError(

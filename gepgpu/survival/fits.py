@@ -121,10 +121,8 @@ def permuted_chi2(
     engine: Engine, values: Floats, risk_sets: RiskSets | Designs, shuffles: Permutations
 ) -> Floats:
     """The likelihood-ratio chi-square of one covariate, or 0, under each permutation."""
-    task, cost = (
-        _FitOne(values, risk_sets, shuffles),
-        Cost(80 * CHUNK, LANES * CHUNK * len(values), on_host=True),
-    )
+    task = _FitOne(values, risk_sets, shuffles)
+    cost = Cost(80 * CHUNK, LANES * CHUNK * len(values), on_host=True)
     return engine.fold(task, shuffles.chunks, cost, "Permuting outcomes")[0]
 
 

@@ -80,10 +80,8 @@ def subsets_of(outcome: Outcome, masks: Sequence[NDArray[np.bool_]]) -> Subsets 
         np.flatnonzero(mask).astype(np.int32)[x.order]
         for mask, x in zip(masks, layouts, strict=True)
     ]
-    orders, bounds = (
-        stacked(columns, n),
-        stacked([x.bounds for x in layouts], max(sizes[:, 1].max(), 1)),
-    )
+    orders = stacked(columns, n)
+    bounds = stacked([x.bounds for x in layouts], max(sizes[:, 1].max(), 1))
     if not outcome.adjusted:
         return Subsets(orders, bounds, sizes, layouts[0].efron)
     starts = np.array([fit_cox(part.terms, part.stratified).coef for part in parts])

@@ -83,10 +83,8 @@ class Outcome:
         if not self.adjusted:
             return self.risk_sets
         order, bounds, terms = self.stratified.order, self.stratified.bounds, self.terms
-        sizes, start = (
-            np.array([len(order), len(bounds)], np.int32),
-            fit_cox(terms, self.stratified).coef,
-        )
+        sizes = np.array([len(order), len(bounds)], np.int32)
+        start = fit_cox(terms, self.stratified).coef
         parts = [np.ascontiguousarray(x[None]) for x in (order, terms[order], bounds, sizes, start)]
         return Designs._make([*parts, self.stratified.efron])
 

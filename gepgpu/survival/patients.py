@@ -65,14 +65,10 @@ def residual_view(view: View, outcome: Outcome) -> View:
 def _adjusted(
     outcome: Outcome, cohort: Cohort, options: OutcomeOptions, run: Run, account: Account
 ) -> Outcome:
-    variables, used = (
-        Variables(cohort, run, options, (), outcome),
-        cohort.samples.isin(outcome.samples),
-    )
-    adjust, strata = (
-        variables.predictors(options.adjust, "--adjust"),
-        variables.predictors(options.strata, "--strata"),
-    )
+    variables = Variables(cohort, run, options, (), outcome)
+    used = cohort.samples.isin(outcome.samples)
+    adjust = variables.predictors(options.adjust, "--adjust")
+    strata = variables.predictors(options.strata, "--strata")
     outcome, both = complete_cases(outcome, [v.take(used) for v in (*adjust, *strata)], account)
     outcome = strata_of(both[len(adjust) :], outcome, account.notes)
     terms = terms_of(both[: len(adjust)], outcome, account.notes)

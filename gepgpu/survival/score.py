@@ -72,12 +72,12 @@ def score(
         A result whose table has the columns score and risk_group, of the first signature. With
         outcomes, its summary has c_index, hr (high against low risk) and p_logrank.
     """
-    with Run("score", locals(), _outputs(cohort)) as run:
+    with Run("score", locals(), _outputs(cohort, time)) as run:
         given = load_several(signature)
         times = checked_times(at)
         _check_scale(scale, cutoff, transform, len(given))
         outcome = None
-        if cohort.clinical is not None:
+        if _has_outcomes(cohort, time):
             how = OutcomeOptions(time, event, event_value, ties, transform, competing_value)
             outcome = outcome_of(cohort, how, run.account)
         options = ScoreOptions(
@@ -121,8 +121,18 @@ def score(
         return run.finish(" ".join(map(_finding, rows)), headline, tables, score_page)
 
 
-def _outputs(cohort: Cohort) -> list[str]:
-    validating = getattr(cohort, "clinical", None) is not None
+def _has_outcomes(cohort: Cohort, time: str) -> bool:
+    """A table that came with the matrix, or that only lists or filters samples, need have none."""
+    if (table := cohort.clinical) is None:
+        return False
+    for_outcomes = (
+        cohort.clinical_given and table.frame.shape[1] > 1 and not cohort.options["where"]
+    )
+    return for_outcomes or time != "time" or table.find(time) is not None
+
+
+def _outputs(cohort: Cohort, time: str) -> list[str]:
+    validating = isinstance(cohort, Cohort) and _has_outcomes(cohort, time)
     return [
         "scores.tsv",
         "members.tsv",

@@ -113,11 +113,9 @@ def build(
     engine: Engine, data: Candidates, training: Mask, plan: Plan, draw: int, label: str
 ) -> Model:
     """It sees the outcome of the ``training`` patients alone. ``draw`` numbers its random folds."""
-    random, patients, held_out = (
-        np.random.default_rng([plan.seed, 1, draw]),
-        np.flatnonzero(training),
-        [],
-    )
+    random = np.random.default_rng([plan.seed, 1, draw])
+    patients = np.flatnonzero(training)
+    held_out = []
     for _ in range(plan.repeats if plan.size is None or not draw else 0):
         folds = stratified_folds(data.outcome.event[patients], plan.folds, random)
         held_out += [
@@ -138,10 +136,8 @@ def build(
     size = min(plan.size or best_size(cv), np.count_nonzero(statistics[0]))
     if not size:
         raise InputError("No feature of the pool varies with the outcome enough to be ranked.")
-    members, coefficients = (
-        rows[0, :size].astype(np.int64),
-        shares(statistics[0, :size], plan.formula),
-    )
+    members = rows[0, :size].astype(np.int64)
+    coefficients = shares(statistics[0, :size], plan.formula)
     values = fetch(engine, data.view, members)
     score = combine(coefficients, values)
     cut = best_cut(
@@ -155,11 +151,9 @@ def build(
 def frozen(
     model: Model, data: Candidates, plan: Plan, transform: str, symbols: Symbols
 ) -> Signature:
-    features, patients, events = (
-        data.names[model.rows],
-        len(data.outcome.time),
-        data.outcome.event.sum(),
-    )
+    features = data.names[model.rows]
+    patients = len(data.outcome.time)
+    events = data.outcome.event.sum()
     return Signature(
         tuple(features),
         tuple(model.coefficients.tolist()),

@@ -134,9 +134,7 @@ def selection_statistics(
         tick(items)
         return engine.fold(test, range(items), cost, "Permuting: testing sizes")[0]
 
-    shuffles, tick = (
-        Permutations(count, n, plan.seed, strata=outcome.strata),
-        ticker("Permuting", "permutations"),
-    )
+    shuffles = Permutations(count, n, plan.seed, strata=outcome.strata)
+    tick = ticker("Permuting", "permutations")
     permuted = [statistics(shuffles.of_chunks(range(k, k + 1))) for k in shuffles.chunks]
     return float(statistics(None)[0]), np.concatenate(permuted)

@@ -31,11 +31,15 @@ ScoreFiles: TypeAlias = File | pd.DataFrame | Sequence[File | pd.DataFrame]
 
 @dataclass(frozen=True)
 class Variable:
-    """A value for each of a cohort's samples, NaN where missing. With ``levels``, their numbers."""
+    """A value for each of a cohort's samples, NaN where missing. With ``levels``, their numbers.
+
+    ``apparent`` says that it was built on these patients' outcomes.
+    """
 
     name: str
     values: Floats
     levels: tuple[str, ...] | None = None
+    apparent: bool = False
 
     def take(self, mask: np.ndarray[tuple[int, ...], np.dtype[np.bool_]]) -> "Variable":
         return replace(self, values=self.values[mask])
@@ -45,7 +49,7 @@ class Variable:
             return self
         distinct = np.unique(self.values[~np.isnan(self.values)])
         codes = np.where(np.isnan(self.values), np.nan, np.searchsorted(distinct, self.values))
-        return Variable(self.name, codes, tuple(f"{value:.15g}" for value in distinct))
+        return replace(self, values=codes, levels=tuple(f"{value:.15g}" for value in distinct))
 
     def labels(self) -> np.ndarray[tuple[int, ...], np.dtype[np.object_]]:
         """Each sample's level, or None."""
@@ -88,7 +92,11 @@ class Variables:
         ):
             raise InputError(f"{flag} names {variables[repeated[0]].name!r} twice.")
         own = {simplified(self._options.time), simplified(self._options.event)}
-        if outcome := [variable.name for variable in variables if simplified(variable.name) in own]:
+        if outcome := [
+            variable.name
+            for variable in variables
+            if simplified(column_within(variable.name)) in own
+        ]:
             raise InputError(f"{flag} names {outcome[0]!r}, which is the outcome. Leave it out.")
         return variables
 
@@ -124,7 +132,7 @@ class Variables:
             self._run.note(
                 f"{label} was built on these patients, so its effect here is optimistic."
             )
-        return Variable(label, values.to_numpy(np.float64))
+        return Variable(label, values.to_numpy(np.float64), apparent=trained)
 
     def _column(self, name: str) -> tuple[Table, int] | None:
         """Punctuation is ignored, but age>65 is a threshold even beside a column age65."""
@@ -165,7 +173,23 @@ def _signs(name: object) -> list[str]:
     return re.findall(r"[<>=!~,]|factor\(|log2\(", str(name))
 
 
+def column_within(name: str) -> str:
+    """
+    >>> column_within("log2(ldh)>8")
+    'ldh'
+    """
+    inner = condition.name if (condition := Condition.parse(name)) else name
+    return column_within(call[2]) if (call := _FUNCTION.fullmatch(inner)) else inner
+
+
 def _read(table: Table, column: int, cohort: Cohort) -> Variable:
+    variable = _values(table, column, cohort)
+    own = table is not cohort.clinical and is_apparent(table)
+    held_out = table.find("risk_group_apparent") is not None and "apparent" not in variable.name
+    return replace(variable, apparent=own and not held_out)
+
+
+def _values(table: Table, column: int, cohort: Cohort) -> Variable:
     name, rows = str(table.frame.columns[column]), rows_of(table, cohort)
     cells, text = table.frame.iloc[:, column], table.text(column)
     written = {cell for cell in text if cell}
@@ -199,7 +223,7 @@ def _compared(variable: Variable, condition: Condition, flag: str) -> Variable:
     else:
         by_level = np.append(condition.of_levels(variable.levels, flag), np.nan)
         holds = by_level[np.nan_to_num(variable.values, nan=-1).astype(np.int64)]
-    return Variable(str(condition), holds, ("no", "yes"))
+    return Variable(str(condition), holds, ("no", "yes"), variable.apparent)
 
 
 def _log2(variable: Variable) -> Variable:

@@ -33,10 +33,8 @@ def distances(queries: Floats, members: Floats) -> Floats:
         )
         # Products find the nearest, but lose digits where it is very near.
         nearest = np.nan_to_num(squares / np.maximum(shared, 1), nan=np.inf).argmin(axis=1)
-        gaps, count = (
-            queries[start : start + step] - members[nearest],
-            shared[np.arange(len(x)), nearest],
-        )
+        gaps = queries[start : start + step] - members[nearest]
+        count = shared[np.arange(len(x)), nearest]
         found[start : start + step] = np.nansum(gaps * gaps, axis=1) / np.where(
             2 * count >= genes, count, np.nan
         )

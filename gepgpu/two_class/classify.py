@@ -7,8 +7,10 @@ import pandas as pd
 
 from gepgpu.cohort import Cohort
 from gepgpu.errors import InputError, examples
+from gepgpu.io.conditions import Condition
 from gepgpu.io.source import File
 from gepgpu.matrix.passes import fetch
+from gepgpu.matrix.scale import UNLOGGED
 from gepgpu.report.classify import classify_page
 from gepgpu.result import Result
 from gepgpu.run import Run
@@ -48,7 +50,9 @@ def classify(
     """
     with Run("classify", locals(), ["calls.tsv"]) as run:
         saved = Classifier.loads(*model_text(model, "classifier.json", run))
-        matrix = facing(cohort, lambda ids: int(ids.isin(saved.features).sum()), run)
+        matrix = facing(
+            cohort.with_unlisted(run.account), lambda ids: int(ids.isin(saved.features).sum()), run
+        )
         rows = rows_named(saved.features, saved.feature_list, matrix.features)
         if len(absent := np.array(saved.features)[rows < 0]):
             text = (
@@ -63,6 +67,8 @@ def classify(
             if not allow_missing:
                 raise InputError(f"{text} To go on with the others, give --allow-missing.")
             run.note(text)
+        if saved.transform == "none" and np.nanmax(saved.cases) > UNLOGGED:
+            transform = transform or "none"
         matrix = on_saved_scale(matrix, transform, saved.transform, "classifier", run)
         values = np.where(rows < 0, np.nan, fetch(run.engine, matrix.view, rows.clip(0)).T)
         score, distance = scores(values, saved.cases, saved.controls)
@@ -100,35 +106,36 @@ def classify(
             "band": saved.band,
             "samples_used": len(table),
         }
-        tables, finding = (
-            {"calls": table},
-            "Calls: " + ", ".join(f"{n:,} {name}" for name, n in counts.items()) + ".",
-        )
-        if group is not None or (
-            cohort.clinical is not None and cohort.clinical.find(saved.group) is not None
-        ):
-            spelt = {name.lower(): name for name in names}
-            true = classes_of(cohort, group or saved.group, "--group", run).labels()
-            table["class"] = pd.Series(
-                [label and spelt.get(label.lower(), label) for label in true], samples, object
-            )
+        tables = {"calls": table}
+        finding = "Calls: " + ", ".join(f"{n:,} {name}" for name, n in counts.items()) + "."
+        if (true := _true_classes(cohort, group, saved, run)) is not None:
+            table["class"] = true
+            confusion = pd.crosstab(table["class"], table.call).rename_axis(columns=None)
+            tables["confusion"] = confusion.reindex(columns=names, fill_value=0)
             known = table[table["class"].isin(names[:2])]
-            if known.empty and group is not None:
-                raise InputError(
-                    f"--group {group!r} has {examples(table['class'].dropna().unique())}, and the "
-                    f"classes are {examples(names[:2])}."
-                )
-            tables["confusion"] = (
-                pd.crosstab(table["class"], table.call)
-                .reindex(columns=names, fill_value=0)
-                .rename_axis(columns=None)
-            )
             headline |= tally(known.call, known["class"])
             finding += (
                 f" Of {len(known):,} with a known class, {headline['right']:,} are right, "
                 f"{headline['wrong']:,} wrong and {headline[UNDECIDED]:,} undecided."
             )
         return run.finish(finding, headline, tables, classify_page)
+
+
+def _true_classes(
+    cohort: Cohort, group: str | None, saved: Classifier, run: Run
+) -> pd.Series | None:
+    name, names = group or saved.group, [saved.case, saved.control]
+    columns = name, *(Condition.parse(name) or ())[:1]
+    if group is None and (cohort.clinical is None or cohort.clinical.find(*columns) is None):
+        return None
+    spelt = {each.lower(): each for each in names}
+    labels = classes_of(cohort, name, "--group", run).labels()
+    true = pd.Series([x and spelt.get(x.lower(), x) for x in labels], cohort.samples, object)
+    if len(others := true[~true.isin(names)].dropna().unique()):
+        run.note(
+            f"{name!r} has {examples(others)}, and only {examples(names)} count as right or wrong."
+        )
+    return true if true.isin(names).any() else None
 
 
 def tally(calls: pd.Series, truth: pd.Series) -> dict[str, int]:

@@ -28,6 +28,7 @@ from gepgpu.two_class.patterns import Search
 from gepgpu.two_class.relabelling import Labellings, permutation_tests
 from gepgpu.two_class.selection import Selection, Selector
 from gepgpu.two_class.tables import LEVEL, gene_table, pattern_table
+from gepgpu.two_class.tails import GRID, shares_below
 
 MOST_WORK, MOST_BUDGET = 10**15, 10**9
 OUTPUTS = ["genes.tsv", "patterns.tsv", "scores.tsv", "classifier.json"]
@@ -103,6 +104,12 @@ def compare(
             present, run.inputs["calls"] = read_calls(calls, matrix.features, samples)
         envelope = envelope_of(noise, replicates, cohort.expression, transform, run)
         search = Search(delta, support, min_genes, max_p, budget)
+        tails = shares_below(run.engine, matrix.view, design, seed)
+        if (tails > GRID).any():
+            run.note(
+                "Permuted classes give small p-values more often than the t distribution says, "
+                "and q allows for that."
+            )
         selector = Selector(
             matrix.view,
             design,
@@ -111,17 +118,25 @@ def compare(
             min_snr,
             search,
             fdr if selection == "checked" else None,
+            tails,
         )
 
         found = selector.select(run.engine, np.ones((1, len(samples)), bool), listing=True)
         null = permutation_tests(
-            run.engine, matrix.view, labellings, found.contrast.difference[0], found.contrast.t[0]
+            run.engine,
+            matrix.view,
+            labellings,
+            found.contrast.difference[0],
+            found.contrast.permuted[0],
         )
         if selection == "checked" and labellings.can_reach(fdr) and not (null.p_t <= fdr).any():
             found = _unselected(found, run)
         limits = [np.nan] * 2
         if len(null.highest):
-            limits = [np.quantile(null.highest, 1 - LEVEL), np.quantile(null.lowest, LEVEL)]
+            limits = [
+                np.quantile(null.highest, 1 - LEVEL, method="higher"),
+                np.quantile(null.lowest, LEVEL, method="lower"),
+            ]
         genes = gene_table(matrix, found, null, limits, run)
         order = np.lexsort((-genes.difference.abs().round(9), -genes.t.abs().round(9)))
         tables = {"genes": genes.iloc[order], "patterns": pattern_table(found, matrix, names)}
@@ -183,12 +198,8 @@ def _check(options: Mapping[str, Any]) -> None:
 
 
 def _unselected(found: Selection, run: Run) -> Selection:
-    """Skewed genes in unequal classes give small q-values by chance; permutations do not."""
     if found.selected.any():
-        run.note(
-            "No gene passes the permutation test of t, so the q-values, which assume normal "
-            "values, may be chance."
-        )
+        run.note("No gene passes the permutation test of t, so none is selected.")
     return replace(found, selected=np.zeros_like(found.selected))
 
 

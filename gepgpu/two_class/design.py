@@ -15,6 +15,7 @@ from gepgpu.run import Run
 from gepgpu.survival.outcome import OutcomeOptions
 from gepgpu.survival.selection import stratified_folds
 from gepgpu.survival.variables import Variable, Variables
+from gepgpu.two_class.classifier import UNDECIDED
 
 CONTROLS = {
     "control",
@@ -112,6 +113,8 @@ def design_of(
     names = _two_names(
         variable.name, [x for x in variable.levels or () if x in labels], case, control
     )
+    if UNDECIDED in map(str.lower, names):
+        raise InputError(f"A class cannot be named {UNDECIDED!r}, which is a call. Rename it.")
     used = np.isin(labels, names)
     run.account.drop(f"no value of {variable.name}", samples[pd.isna(labels)])
     run.account.drop("of another class", samples[~used & pd.notna(labels)])

@@ -1,4 +1,4 @@
-"""Each gene's means and variances in the two classes, within any number of training sets."""
+"""Each gene's difference and t between two classes, under any number of labellings at once."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,12 +15,17 @@ from gepgpu.matrix.passes import pieces
 from gepgpu.matrix.view import View
 from gepgpu.two_class.design import Design
 
+Sides = NDArray[np.bool_]  # (2, labellings, samples): the cases, and the controls
+
 
 class Contrast(NamedTuple):
-    """The first two are (2, sets, genes), the cases first, and the others (sets, genes).
+    """The first two are (2, labellings, genes), the cases first; the others (labellings, genes).
 
-    Those others are within pairs or batches, if there are any. They are NaN for a gene
-    that is constant, or has under two values in a class.
+    Those others are within pairs or batches, if there are any. They are NaN for a gene that is
+    constant, or has under two values in a class.
+
+    Attributes:
+        permuted: Welch's t of the centred values, which the kernels take under permutations.
     """
 
     n: Floats
@@ -29,66 +34,70 @@ class Contrast(NamedTuple):
     difference: Floats
     t: Floats
     freedom: Floats
-
-    def p(self) -> Floats:
-        from scipy.special import stdtr
-
-        return np.asarray(2 * stdtr(self.freedom, -np.abs(self.t)))
+    permuted: Floats
 
 
-def contrasts(engine: Engine, view: View, design: Design, sets: NDArray[np.bool_]) -> Contrast:
-    genes, samples = view.shape
-    cost = Cost(
-        16 * samples + 400 * len(sets), samples * (4 + len(sets)), 72 * len(sets), on_host=True
-    )
+def p_value(t: Floats, freedom: Floats) -> Floats:
+    from scipy.special import stdtr
+
+    return np.asarray(2 * stdtr(freedom, -np.abs(t)))
+
+
+def contrasts(engine: Engine, view: View, design: Design, sides: Sides) -> Contrast:
+    (genes, samples), count = view.shape, sides.shape[1]
+    cost = Cost(16 * samples + 400 * count, samples * (4 + count), 80 * count, on_host=True)
     return Contrast(
-        *engine.fold(_Measure(view, design, sets), range(genes), cost, "Comparing the classes")
+        *engine.fold(_Measure(view, design, sides), range(genes), cost, "Comparing the classes")
     )
+
+
+@np.errstate(all="ignore")
+def contrast(rows: Floats, design: Design, sides: Sides) -> Contrast:
+    masks, centred = sides.astype(np.float64), Design(design.is_case).centred(rows)
+    counts, means, variance = n, mean, _ = _moments(centred, masks)
+    if design.blocks is not None:
+        n, mean, variance = _moments(within := design.centred(rows), masks)
+    difference, size = mean[0] - mean[1], np.fmax.reduce(np.abs(rows), axis=1)
+    varies = np.sqrt(variance.sum(axis=0) + difference**2) > FLAT * size
+    difference = np.where((n >= 2).all(axis=0) & varies, difference, np.nan)
+    permuted = difference / np.sqrt((variance / n).sum(axis=0))
+    difference *= design.gain
+    if design.blocks is not None and not design.paired:
+        # In uneven batches, the centred values of a class still vary with its effect.
+        effects = zip(difference, design.centred(masks[0] - masks[1]) / 2, strict=True)
+        for k, (slope, effect) in enumerate(effects):
+            variance[:, k] = _moments(within - np.outer(slope, effect), masks[:, k])[2]
+    errors = variance / n
+    shares = np.nan_to_num(errors / errors.sum(axis=0), nan=0.5)
+    return Contrast(
+        counts,
+        means + np.fmax.reduce(rows - centred, axis=1),
+        np.abs(difference) * np.sqrt(design.freedom) / np.sqrt(variance).mean(axis=0),
+        difference,
+        difference * np.sqrt(design.freedom / design.gain / errors.sum(axis=0)),
+        design.freedom / (shares**2 / (n - 1)).sum(axis=0),
+        permuted,
+    )
+
+
+def _moments(rows: Floats, masks: Floats) -> tuple[Floats, Floats, Floats]:
+    x = np.where(rows == rows, rows, 0)
+    n, total, squares = (masks @ v.T for v in (1.0 * (rows == rows), x, x * x))
+    within = squares - total * total / n
+    return n, total / n, np.where(within > 1e-13 * squares, within, 0) / (n - 1)
 
 
 @dataclass(frozen=True)
 class _Measure:
     view: View
     design: Design
-    sets: NDArray[Any]
+    sides: NDArray[Any]
 
     def __call__(self, site: Site, block: range) -> Arrays:
-        with np.errstate(all="ignore"):
-            return self.merge(
-                [self._of(self.view.read(rows)) for rows in pieces(block, self.view.shape[1])]
-            )
-
-    def _of(self, rows: Floats) -> Contrast:
-        design, centred = self.design, Design(self.design.is_case).centred(rows)
-        raw = n, mean, variance = self._moments(centred)
-        if design.blocks is not None:
-            n, mean, variance = self._moments(design.centred(rows))
-        errors, difference = variance / n, mean[0] - mean[1]
-        size = np.fmax.reduce(np.abs(rows), axis=1)
-        tested = (n >= 2).all(axis=0) & (
-            np.sqrt(variance.sum(axis=0) + difference**2) > FLAT * size
+        parts = pieces(block, self.view.shape[1])
+        return self.merge(
+            [contrast(self.view.read(rows), self.design, self.sides) for rows in parts]
         )
-        difference = np.where(tested, difference, np.nan)
-        shares = np.where(errors.any(axis=0), errors, 1) / np.where(
-            errors.any(axis=0), errors.sum(axis=0), 2
-        )
-        freedom = design.freedom / (shares**2 / (n - 1)).sum(axis=0)
-        t = difference * np.sqrt(design.freedom / errors.sum(axis=0))
-        snr = (
-            np.abs(difference)
-            * design.gain
-            * np.sqrt(design.freedom)
-            / np.sqrt(variance).mean(axis=0)
-        )
-        origin = np.fmax.reduce(rows - centred, axis=1)
-        return Contrast(raw[0], raw[1] + origin, snr, difference * design.gain, t, freedom)
-
-    def _moments(self, rows: Floats) -> tuple[Floats, Floats, Floats]:
-        masks = np.array([self.sets & self.design.is_case, self.sets & ~self.design.is_case], float)
-        x = np.nan_to_num(rows)
-        n, total, squares = (masks @ v.T for v in (1.0 * (rows == rows), x, x * x))
-        within = squares - total * total / n
-        return n, total / n, np.where(within > 1e-13 * squares, within, 0) / (n - 1)
 
     def merge(self, parts: Sequence[Arrays]) -> Arrays:
         return concatenated(parts)

@@ -87,7 +87,7 @@ def permutation_tests(
     tested = np.flatnonzero(t == t)
     if not len(labellings) or not len(tested):
         return Null(p[0], p[1], np.empty(0), np.empty(0))
-    t2 = np.minimum(t[tested] ** 2 / design.freedom, LARGEST_T2)
+    t2 = np.minimum(t[tested] ** 2, LARGEST_T2)
     order = np.argsort(t2, kind="stable")
     # A variance is a difference of sums, so a large t has fewer sure digits.
     bars = t2[order] / (1 + TIE * (1 + t2[order])) - FLAT

@@ -11,9 +11,10 @@ from gepgpu.engine.engine import Engine
 from gepgpu.matrix.view import View
 from gepgpu.survival.qvalue import estimate_pi0, q_values
 from gepgpu.two_class.design import Design
-from gepgpu.two_class.moments import Contrast, contrasts
+from gepgpu.two_class.moments import Contrast, contrasts, p_value
 from gepgpu.two_class.noise import Envelope
 from gepgpu.two_class.patterns import Found, Search
+from gepgpu.two_class.tails import corrected
 
 Mask = NDArray[np.bool_]
 
@@ -44,6 +45,7 @@ class Selector:
     Attributes:
         present: (genes, samples): the Present and Marginal calls.
         fdr: the q-value that a selected gene needs besides. With None, as in the paper, none.
+        tails: as ``shares_below`` gives them.
     """
 
     view: View
@@ -53,15 +55,16 @@ class Selector:
     min_snr: float
     search: Search
     fdr: float | None
+    tails: Floats
 
     def select(self, engine: Engine, sets: Mask, *, listing: bool) -> Selection:
         """Without ``listing``, patterns are sought only where they could change the selection."""
-        contrast = contrasts(engine, self.view, self.design, sets)
         sides = np.array([sets & self.design.is_case, sets & ~self.design.is_case])
-        p, tested = contrast.p(), contrast.t == contrast.t
+        contrast = contrasts(engine, self.view, self.design, sides)
+        p, tested = p_value(contrast.t, contrast.freedom), contrast.t == contrast.t
         q, pi0 = np.full(p.shape, np.nan), [estimate_pi0(own[own == own]) for own in p]
         for k, share in enumerate(pi0):
-            q[k, tested[k]] = q_values(p[k, tested[k]], share or 1.0)
+            q[k, tested[k]] = q_values(corrected(p[k, tested[k]], self.tails), share or 1.0)
 
         filters: dict[str, Any] = {}
         if self.present is not None:

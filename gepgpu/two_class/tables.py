@@ -22,7 +22,7 @@ PATTERN_COLUMNS = ["class", "n_patients", "n_genes", "log10_p", "genes", "patien
 def gene_table(
     matrix: Matrix, found: Selection, null: Null, limits: Sequence[float], run: Run
 ) -> pd.DataFrame:
-    n, mean, snr, difference, t, _ = (field[..., 0, :] for field in found.contrast)
+    n, mean, snr, difference, t, *_ = (field[..., 0, :] for field in found.contrast)
     columns = {
         "difference": difference,
         "t": t,
@@ -54,10 +54,8 @@ def pattern_table(found: Selection, matrix: Matrix, names: tuple[str, str]) -> p
     for name, (each, _) in zip(names, found.patterns, strict=False):
         members = unpacked(each.patients, len(matrix.samples))
         counts = members.sum(axis=1)
-        genes, patients = (
-            _lists(labels(matrix.features), each.genes, each.sizes),
-            _lists(matrix.samples, members.nonzero()[1], counts),
-        )
+        genes = _lists(labels(matrix.features), each.genes, each.sizes)
+        patients = _lists(matrix.samples, members.nonzero()[1], counts)
         parts.append(
             pd.DataFrame(
                 dict(

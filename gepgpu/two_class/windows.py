@@ -68,10 +68,8 @@ def windows(patients: Floats, controls: Floats, delta: float, support: int) -> t
     if (count := patients.shape[1]) < 2 * support - 1:
         # Every window holds the middle patients, which rules most genes out. First by a bound: a
         # control between two of them has 0.34 of its weight there, for each bandwidth up to one.
-        core, own = (
-            np.sort(patients[genes], axis=1)[:, [count - support, support - 1]],
-            controls[genes],
-        )
+        core = np.sort(patients[genes], axis=1)[:, [count - support, support - 1]]
+        own = controls[genes]
         between = ((own >= core[:, :1]) & (own <= core[:, 1:])).sum(axis=1) / own.shape[1]
         close = between * np.minimum(np.diff(core)[:, 0] / width[genes], 1) * 0.34 <= delta
         genes, core = genes[close], core[close]

@@ -134,10 +134,8 @@ def evaluate(
 
 def _load(given: Any, role: str, run: Run) -> Record | _CopyNumber:
     if isinstance(given, Result):
-        run.options[role], given = (
-            f"a result of {given.summary['command']}",
-            given.tables.get("calls", given.table),
-        )
+        run.options[role] = f"a result of {given.summary['command']}"
+        given = given.tables.get("calls", given.table)
     genome, scale, loci = (run.options[key] for key in ("genome", "copy_number_scale", "loci"))
     table = load_table(given, role)
     run.add_input(role, table.source)
@@ -156,7 +154,7 @@ def _load(given: Any, role: str, run: Run) -> Record | _CopyNumber:
             "region and call (or signals); or a column for each region, named like 1q or 13; or to "
             "be a SEG file, or log ratios with --loci."
         )
-    return read_record(table)
+    return read_record(table, run.account.notes)
 
 
 def _called(
@@ -221,10 +219,8 @@ def _matches(name: str, others: list[str]) -> list[str]:
     """Itself; or else the smallest region that holds it, as 1q does 1q21; or those in it."""
     if name in others or region_name(name) != name:
         return [name] * (name in others)
-    spans, own = (
-        spans_of([x for x in others if region_name(x) == x], BUILDS[-1]),
-        spans_of([name], BUILDS[-1]).iloc[0],
-    )
+    spans = spans_of([x for x in others if region_name(x) == x], BUILDS[-1])
+    own = spans_of([name], BUILDS[-1]).iloc[0]
     spans = spans[spans.chromosome == own.chromosome]
     holding = spans[(spans.start <= own.start) & (spans.end >= own.end)]
     if len(holding):

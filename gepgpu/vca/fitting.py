@@ -177,14 +177,12 @@ class ScoreHeldOut:
 
 @dataclass(frozen=True)
 class FitWhole:
-    """One item: the likeness of the training samples, and the fields of their Scorer."""
+    """One item: the fields of the Scorer of all samples."""
 
     fitter: Fitter
 
     def __call__(self, site: Site, block: range) -> Arrays:
-        scorer, samples = self.fitter.fit(site, 0)[0], np.arange(len(self.fitter.folds.of))
-        likeness = [scorer.likeness(values) for _, values in self.fitter.read(site, 0, samples)]
-        return np.hstack(likeness), *scorer
+        return self.fitter.fit(site, 0)[0]
 
     def merge(self, parts: Sequence[Arrays]) -> Arrays:
         return parts[0]

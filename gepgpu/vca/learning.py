@@ -104,18 +104,10 @@ class Learner:
         return np.sort(np.concatenate(found))
 
     def _whole(self, fitter: Fitter, names: pd.Index, rows: Counts, run: Run) -> Layer:
-        likeness, *fields = run.engine.fold(
-            FitWhole(fitter), range(1), fitter.cost(), "Fitting all samples"
-        )
-        centre = np.nanmedian(likeness, axis=1)
-        reach = np.nanquantile(np.abs(likeness.T - centre), 0.99, axis=0, method="higher")
+        fields = run.engine.fold(FitWhole(fitter), range(1), fitter.cost(), "Fitting all samples")
         features = labels(self.expression.features)[rows].tolist()
         return Layer(
-            names.tolist(),
-            features,
-            self.symbols[rows].tolist(),
-            rounded(Scorer(*fields)),
-            np.array([centre, reach]).T.round(4),
+            names.tolist(), features, self.symbols[rows].tolist(), rounded(Scorer(*fields))
         )
 
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cpu_fallback.contract import Floats
 from gepgpu.errors import check_choice
 from gepgpu.io.stored import opening
 from gepgpu.matrix.scale import TRANSFORMS
+from gepgpu.vca.gauge import Gauge
 from gepgpu.vca.rules import Cutoffs, Posterior, Rule
 from gepgpu.vca.scorer import Scorer
 
@@ -22,17 +22,12 @@ BY_GENE = ("region", "mean", "sd", "slope", "noise", "loadings")
 
 @dataclass(frozen=True)
 class Layer:
-    """Regions that share no gene, with their Scorer and its genes' ids and symbols.
-
-    Attributes:
-        likeness: of the training samples: for each of its two measures, the median and the range.
-    """
+    """Regions that share no gene, with their Scorer and its genes' ids and symbols."""
 
     regions: list[str]
     features: list[str]
     symbols: list[str]
     scorer: Scorer
-    likeness: Floats
 
 
 @dataclass(frozen=True)
@@ -53,6 +48,7 @@ class Model:
     rules: Mapping[str, Rule]
     reasons: Mapping[str, str]
     layers: list[Layer]
+    gauge: Gauge
     tp53: Mapping[str, Any] | None
     feature_list: str | None
     patients: list[str]
@@ -68,12 +64,7 @@ class Model:
             for name, place in self.regions.to_dict("index").items()
         ]
         layers = [
-            {
-                "regions": x.regions,
-                "features": x.features,
-                "symbols": x.symbols,
-                "likeness": x.likeness.tolist(),
-            }
+            {"regions": x.regions, "features": x.features, "symbols": x.symbols}
             | {name: values.tolist() for name, values in x.scorer._asdict().items()}
             for x in self.layers
         ]
@@ -81,6 +72,7 @@ class Model:
         content |= {key: getattr(self, key) for key in _PLAIN} | {
             "regions": regions,
             "layers": layers,
+            "gauge": {key: np.asarray(x).tolist() for key, x in vars(self.gauge).items()},
         }
         lines = (
             f"{json.dumps(key)}: {json.dumps(value, ensure_ascii=False, allow_nan=False)}"
@@ -112,7 +104,14 @@ class Model:
                 raise ValueError("its layers do not match its regions")
             plain: dict[str, Any] = {key: content[key] for key in _PLAIN}
             plain["threshold"] = float(plain["threshold"])
-            return cls(**plain, regions=regions, rules=rules, reasons=reasons, layers=layers)
+            return cls(
+                **plain,
+                regions=regions,
+                rules=rules,
+                reasons=reasons,
+                layers=layers,
+                gauge=_gauge(content["gauge"]),
+            )
 
 
 _PLAIN = ("method", "threshold", "genome", "transform", "tp53", "feature_list", "patients")
@@ -140,6 +139,12 @@ def _rule(kind: Any, fields: Mapping[str, Any]) -> Any:
     return rule
 
 
+def _gauge(content: Mapping[str, Any]) -> Gauge:
+    features = list(map(str, content["features"]))
+    mean, sd = np.array([content["mean"], content["sd"]], float).reshape(2, len(features))
+    return Gauge(features, mean, sd, np.array(content["usual"], float).reshape(2, 3))
+
+
 def _layer(content: Mapping[str, Any]) -> Layer:
     scorer = Scorer._make(
         np.array(content[name], np.int64 if name == "region" else float) for name in Scorer._fields
@@ -159,6 +164,4 @@ def _layer(content: Mapping[str, Any]) -> Layer:
     )
     if not (whole and sound and set(scorer.region.tolist()) <= set(range(len(names)))):
         raise ValueError("its genes' numbers do not fit together")
-    return Layer(
-        names, features, symbols, scorer, np.array(content["likeness"], float).reshape(2, 2)
-    )
+    return Layer(names, features, symbols, scorer)

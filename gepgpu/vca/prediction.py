@@ -1,7 +1,7 @@
 """Calls gains and losses in new samples, from expression alone."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -25,22 +25,14 @@ from gepgpu.result import Result
 from gepgpu.run import Run
 from gepgpu.saved import facing, model_text, on_saved_scale, rows_named
 from gepgpu.vca import tp53
+from gepgpu.vca.gauge import FEWEST_GENES, unlike_the_rest
 from gepgpu.vca.karyotype import calls_table, karyotypes
 from gepgpu.vca.learning import gene_symbols, patient_tags
 from gepgpu.vca.model import Layer, Model
 from gepgpu.vca.scorer import ENOUGH, Scorer
 
 SCALING_NEEDS = 10  # samples
-# What a cohort may differ by: in its median z-score, by method; and in the log of their size.
-SHIFT, SPREAD = {"best": 0.5, "paper": 0.1}, 0.25
-OFF_SCALE, TOO_FEW = (
-    "this sample is on another scale than the model's",
-    "too many of its genes are missing",
-)
-SCALE_FIX = (
-    "Normalise it as the training samples were; or, for a cohort of the same disease, give "
-    "--cohort-scaling."
-)
+OFF_SCALE, TOO_FEW = "this sample is on another scale", "too many of its genes are missing"
 
 
 def predict(
@@ -80,47 +72,29 @@ def predict(
         known = {name for layer in saved.layers for name in (*layer.features, *layer.symbols)}
         matrix = facing(cohort, lambda ids: int(ids.isin(known).sum()), run)
         samples, symbols = matrix.samples, gene_symbols(matrix.features, annotation)
-        if not cohort_scaling:
-            matrix = on_saved_scale(matrix, transform, saved.transform, "model", run)
-        elif len(samples) < SCALING_NEEDS:
-            raise InputError(
-                f"--cohort-scaling needs {SCALING_NEEDS} samples, and there are {len(samples)}."
-            )
-        else:
+        moments = None
+        if cohort_scaling:
             matrix = on_log_scale(matrix, transform, run.engine)
-            run.note(
-                "Each gene was scaled across this cohort, which assumes gains and losses as "
-                "frequent as in training."
-            )
+            astray, moments = _scaling(matrix, run)
+        else:
+            matrix = on_saved_scale(matrix, transform, saved.transform, "model", run)
+        rows = [_rows(layer, saved, matrix, symbols, moments) for layer in saved.layers]
+        _check_platform(saved, rows, matrix, scaled=cohort_scaling)
+        if not cohort_scaling:
+            astray = _astray(saved, rows, matrix, run)
+        if astray.any():
+            run.note(f"No call for {examples(samples[astray])}: on another scale.")
 
-        names = saved.regions.index
-        decided, why = (
-            np.full((len(names), 3, len(samples)), np.nan),
-            np.full((len(names), len(samples)), TOO_FEW, object),
-        )
-        moments = (
-            by_row(run.engine, matrix.view, _moments, "Scaling the cohort")
-            if cohort_scaling
-            else None
-        )
-        by_sample = matrix.by_sample(run.engine)
-        for layer in saved.layers:
-            task = _task(layer, saved, matrix, by_sample, symbols, moments)
-            cost = Cost(64 * len(layer.features), 200 * len(layer.features), on_host=True)
-            scores, likeness = run.engine.fold(task, range(len(samples)), cost, "Calling")
-            astray = (
-                np.zeros(len(samples), bool)
-                if cohort_scaling
-                else _astray(likeness, layer, saved.method, matrix)
-            )
-            for name, own in zip(layer.regions, np.where(astray, np.nan, scores), strict=True):
+        names, by_sample = saved.regions.index, matrix.by_sample(run.engine)
+        decided = np.full((len(names), 3, len(samples)), np.nan)
+        why = np.tile(np.where(astray, OFF_SCALE, TOO_FEW).astype(object), (len(names), 1))
+        for layer, own in zip(saved.layers, rows, strict=True):
+            cost = Cost(64 * len(own), 200 * len(own), on_host=True)
+            task = _Score.of(layer.scorer, own, by_sample, moments)
+            (scores,) = run.engine.fold(task, range(len(samples)), cost, "Calling")
+            for name, score in zip(layer.regions, np.where(astray, np.nan, scores), strict=True):
                 if name in saved.rules:
-                    decided[names.get_loc(name)] = saved.rules[name].decide(own, saved.threshold)
-                    why[names.get_loc(name), astray] = OFF_SCALE
-            if astray.any():
-                run.note(
-                    f"No call for {examples(samples[astray])}: on another scale than the model's."
-                )
+                    decided[names.get_loc(name)] = saved.rules[name].decide(score, saved.threshold)
         for name, reason in saved.reasons.items():
             why[names.get_loc(name)] = reason
 
@@ -132,16 +106,17 @@ def predict(
                 matrix, saved.tp53, saved.feature_list, symbols, run, cohort_scaling=cohort_scaling
             )
         )
-        if saved.layers:
-            rows = rows_named(saved.layers[0].features, saved.feature_list, matrix.features)
-            if (
-                trained := np.isin(patient_tags(matrix, saved.layers, run, rows), saved.patients)
-            ).any():
-                calls["trained"] = np.repeat(trained, len(names))
-                run.note(
-                    f"The model was trained on {trained.sum():,} of these samples, so their calls "
-                    "flatter it."
-                )
+        if (
+            rows
+            and (
+                trained := np.isin(patient_tags(matrix, saved.layers, run, rows[0]), saved.patients)
+            ).any()
+        ):
+            calls["trained"] = np.repeat(trained, len(names))
+            run.note(
+                f"The model was trained on {trained.sum():,} of these samples, so their calls "
+                "flatter it."
+            )
         headline = {
             "calls": calls.call.value_counts(),
             "n_hyperdiploid": (words.hyperdiploid == "yes").sum(),
@@ -172,9 +147,16 @@ class _Score:
     offset: Floats
     scorer: Scorer
 
+    @classmethod
+    def of(cls, scorer: Scorer, rows: Counts, samples: View, moments: Arrays | None) -> "_Score":
+        gain, offset = np.where(rows < 0, np.nan, 1), np.zeros(len(rows))
+        if moments is not None:
+            gain *= scorer.sd / moments[1][rows]
+            offset = scorer.mean - gain * moments[0][rows]
+        return cls(samples.with_columns(rows.clip(0)), gain, offset, scorer)
+
     def __call__(self, site: Site, block: range) -> Arrays:
-        values = self.samples.read(block) * self.gain + self.offset
-        return self.scorer.scores(values), self.scorer.likeness(values)
+        return (self.scorer.scores(self.samples.read(block) * self.gain + self.offset),)
 
     def merge(self, parts: Sequence[Arrays]) -> Arrays:
         return concatenated(parts)
@@ -186,35 +168,56 @@ def _moments(block: Floats) -> tuple[Floats, Floats]:
     return mean, np.where(sd > FLAT * np.abs(mean), sd, np.nan)
 
 
-def _task(
-    layer: Layer,
-    saved: Model,
-    matrix: Matrix,
-    by_sample: View,
-    symbols: pd.Index,
-    moments: Arrays | None,
-) -> _Score:
+def _scaling(matrix: Matrix, run: Run) -> tuple[Any, Arrays]:
+    """The samples that are unlike the rest, and each row's mean and sd without them."""
+    if len(matrix.samples) < SCALING_NEEDS:
+        raise InputError(
+            f"--cohort-scaling needs {SCALING_NEEDS} samples, and there are {len(matrix.samples)}."
+        )
+    run.note(
+        "Each gene was scaled across this cohort, which assumes gains and losses as frequent as "
+        "in training."
+    )
+    unlike = unlike_the_rest(matrix, run)
+    return unlike, by_row(
+        run.engine, matrix.select(matrix.samples[~unlike]).view, _moments, "Scaling the cohort"
+    )
+
+
+def _rows(
+    layer: Layer, saved: Model, matrix: Matrix, symbols: pd.Index, moments: Arrays | None
+) -> Counts:
     rows = rows_named(layer.features, saved.feature_list, matrix.features)
-    gain, offset = np.ones(len(rows)), np.zeros(len(rows))
-    if moments is not None:
-        mean, sd = moments
-        rows = np.where(rows < 0, _by_symbol(layer.symbols, symbols, sd), rows)
-        gain = layer.scorer.sd / sd[rows]
-        offset = layer.scorer.mean - gain * mean[rows]
-    if (rows >= 0).mean() < ENOUGH:
+    return (
+        rows
+        if moments is None
+        else np.where(rows < 0, _by_symbol(layer.symbols, symbols, moments[1]), rows)
+    )
+
+
+def _check_platform(saved: Model, rows: list[Counts], matrix: Matrix, *, scaled: bool) -> None:
+    features = np.array([name for layer in saved.layers for name in layer.features])
+    if rows and (absent := np.concatenate(rows) < 0).mean() > 1 - ENOUGH:
         fix = (
             "--genes, a table of its ids and their symbols"
-            if moments
+            if scaled
             else "--cohort-scaling, and --genes if the ids are no symbols"
         )
         raise InputError(
-            f"{matrix.source} has {(rows >= 0).sum():,} of the model's {len(rows):,} genes: it has "
-            f"{examples(matrix.features, 3)}, and lacks "
-            f"{examples(np.array(layer.features)[rows < 0], 3)}. For another platform, give {fix}."
+            f"{matrix.source} has {(~absent).sum():,} of the model's {len(absent):,} genes: it has "
+            f"{examples(matrix.features, 3)}, and lacks {examples(features[absent], 3)}. For "
+            f"another platform, give {fix}."
         )
-    return _Score(
-        by_sample.with_columns(rows.clip(0)), np.where(rows < 0, np.nan, gain), offset, layer.scorer
-    )
+
+
+def _astray(saved: Model, rows: list[Counts], matrix: Matrix, run: Run) -> Any:
+    if not rows:
+        return np.zeros(len(matrix.samples), bool)
+    gauge, own = saved.gauge, rows_named(saved.gauge.features, saved.feature_list, matrix.features)
+    if (own >= 0).sum() < min(FEWEST_GENES, len(own)):  # a matrix of just the model's genes
+        gauge = replace(gauge, mean=saved.layers[0].scorer.mean, sd=saved.layers[0].scorer.sd)
+        own = rows[0]
+    return gauge.astray(matrix, own, saved.method, run)
 
 
 def _by_symbol(wanted: list[str], symbols: pd.Index, sd: Floats) -> Counts:
@@ -227,21 +230,6 @@ def _by_symbol(wanted: list[str], symbols: pd.Index, sd: Floats) -> Counts:
     )
 
 
-def _astray(likeness: Floats, layer: Layer, method: str, matrix: Matrix) -> Any:
-    """The samples that are unlike any in training. A cohort must lie closer than one sample."""
-    (centre, reach), allowed = layer.likeness.T, np.array([SHIFT[method], SPREAD])
-    gaps = likeness.T - centre
-    if len(known := gaps[~np.isnan(gaps).any(axis=1)]):
-        shift, spread = typical = np.median(known, axis=0)
-        if (np.abs(typical) > allowed + reach / np.sqrt(len(known))).any():
-            raise InputError(
-                f"{matrix.source} is on another scale than the model's: its genes typically lie "
-                f"{shift:+.2g} standard deviations from their training means, and stray "
-                f"{np.exp(spread):.2g} times as far as they did. {SCALE_FIX}"
-            )
-    return (np.abs(gaps) > allowed + reach).any(axis=1)
-
-
 def _finding(headline: Mapping[str, Any], words: pd.DataFrame, regions: int) -> str:
     uncalled = len(headline["no_call"])
     rest = f" The model cannot call {uncalled} of its {regions} regions." * bool(uncalled)
@@ -251,7 +239,11 @@ def _finding(headline: Mapping[str, Any], words: pd.DataFrame, regions: int) -> 
             f"{words.hyperdiploid.iloc[0]}.{rest}"
         )
     gains, losses = (headline["calls"].get(call, 0) for call in ("gain", "loss"))
+    told = (words.hyperdiploid != "unknown").sum()
+    ploidy = (
+        f" Of the {told:,} where that can be told, {headline['n_hyperdiploid']:,} are hyperdiploid."
+    )
     return (
-        f"{len(words):,} samples have {gains:,} gains and {losses:,} losses, and "
-        f"{headline['n_hyperdiploid']:,} are hyperdiploid.{rest}"
+        f"{len(words):,} samples have {gains:,} gains and {losses:,} "
+        f"losses.{ploidy * bool(told)}{rest}"
     )

@@ -1,6 +1,8 @@
 """What ``evaluate`` compares: tables of calls, FISH signals, and copy number."""
 
-from dataclasses import dataclass
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,7 @@ from gepgpu.io.layout import is_number
 from gepgpu.io.names import simplified
 from gepgpu.io.seg import CHROMOSOME
 from gepgpu.io.source import Source
-from gepgpu.io.table import Table
+from gepgpu.io.table import Table, load_table
 from gepgpu.samples import refuse_duplicates
 from gepgpu.vca.regions import region_name
 
@@ -23,6 +25,9 @@ WORDS = {
     **dict.fromkeys(["normal", "neutral", "diploid", "disomy", "nochange"], 0.0),
     **dict.fromkeys(["nocall", "nd", "notdone", "failed"], np.nan),
 }
+ANSWERS = dict.fromkeys(["1", "yes", "pos", "positive", "true"], 1) | dict.fromkeys(
+    ["0", "no", "neg", "negative", "false"], 0
+)
 VALUE = ("call", "signals", "signal", "meansignal", "meansignals", "fish", "status", "result")
 
 
@@ -46,25 +51,48 @@ class Record:
 
 
 def holds_calls(table: Table) -> bool:
-    columns = [str(name) for name in table.frame.columns[1:]]
     long = table.find("region", "probe") is not None and table.find(*VALUE) is not None
-    return long or (table.find(*CHROMOSOME) is None and any(map(region_name, columns)))
+    wide = any(map(_probe, table.frame.columns)) or _by_region(table)
+    return long or (wide and table.find(*CHROMOSOME) is None)
 
 
-def read_record(table: Table) -> Record:
-    """A row for each region of each sample; or a row a sample, and a column a region."""
-    samples, where, value = (
-        table.ids(table.own_id_column()),
-        table.find("region", "probe"),
-        table.find(*VALUE),
-    )
+def _probe(name: object) -> tuple[str, float] | None:
+    """A column's region, and the sign of what it looks for, or 0.
+
+    >>> [_probe(name) for name in ("del(13q)", "+11", "CEP9", "13q14.3/RB1", "1q_gain", "age")]
+    [('13q', -1.0), ('11', 1.0), ('9', 0.0), ('13q14.3', 0.0), ('1q', 1.0), None]
+    """
+    text = re.sub(r"^\+", "gain ", re.sub("^-", "loss ", str(name).strip().lower()))
+    words = [word for word in re.findall("[a-z]{3,}", text) if WORDS.get(word) in (1, -1)]
+    bare = re.sub(rf"^({'|'.join(['cep', *words])})?[ _(]*", "", re.sub("[)/]", " ", text))
+    return (region, WORDS[words[0]] if words else 0.0) if (region := region_name(bare)) else None
+
+
+def _by_region(table: Table) -> bool:
+    """Whether its rows are regions, as in GISTIC's table of arms. Numbers alone may be samples."""
+    names = [region_name(name) for name in table.ids(0)]
+    return all(names) and any(str(name)[-1] in "pq" for name in names)
+
+
+def read_record(table: Table, notes: list[str]) -> Record:
+    """A row for each region of each sample; or a table of samples by regions, either way round."""
+    where, value = table.find("region", "probe"), table.find(*VALUE)
+    if (where is None or value is None) and _by_region(table):
+        turned = table.frame.set_index(table.ids(0)).iloc[:, 1:].T.rename_axis("sample")
+        table, where = replace(load_table(turned, "calls"), source=table.source), None
+    samples = table.ids(who := table.own_id_column())
     if where is not None and value is not None:
-        regions, columns = [_spelt(text) for text in table.ids(where)], [value]
-        keys = pd.MultiIndex.from_arrays([regions, samples])
+        keys = pd.MultiIndex.from_arrays([[region_name(x) or x for x in table.ids(where)], samples])
         table.refuse(keys.duplicated(), where, "is given twice for this sample. Keep one.")
+        signs = {value: 0.0}
     else:
-        columns = [i for i, name in enumerate(table.frame.columns) if i and region_name(str(name))]
-        names = pd.Index([_spelt(str(table.frame.columns[i])) for i in columns])
+        probes = {i: _probe(name) for i, name in enumerate(table.frame.columns) if i != who}
+        signs = {i: probe[1] for i, probe in probes.items() if probe}
+        names = pd.Index([probe[0] for probe in probes.values() if probe])
+        if others := [
+            name for i in probes.keys() - signs.keys() if (name := table.frame.columns[i])
+        ]:
+            notes.append(f"These columns of {table.source} name no region: {examples(others, 10)}.")
         refuse_duplicates(samples[samples != ""], table.source)
         if names.has_duplicates:
             raise InputError(
@@ -72,7 +100,7 @@ def read_record(table: Table) -> Record:
                 "one."
             )
         keys = pd.MultiIndex.from_product([names, samples])
-    calls, listed, kind = _calls(table, columns)
+    calls, listed, kind = _calls(table, signs)
     frame = pd.DataFrame({"call": calls, "listed": 1.0 * listed}, keys)[
         keys.get_level_values(1) != ""
     ]
@@ -89,33 +117,50 @@ def read_record(table: Table) -> Record:
     )
 
 
-def _spelt(text: str) -> str:
-    return region_name(text) or text
+def _calls(table: Table, signs: Mapping[int, float]) -> tuple[Floats, Any, str]:
+    """Of these columns, end to end. Under a name such as del(13q), a cell may say yes or no."""
+    parts, measured = {}, {}
+    for column, sign in signs.items():
+        text = table.text(column)
+        words = [cell if is_number(cell) else simplified(cell) for cell in text]
+        flags = {word: sign * truth + 0.0 for word, truth in ANSWERS.items() if sign}
+        meaning = {"": np.nan, **WORDS, **flags}
+        if all(word in meaning for word in words) or not any(map(is_number, text)):
+            table.refuse(
+                [word not in meaning for word in words],
+                column,
+                "is no call. Write gain, loss, normal, no_call or NA.",
+            )
+            parts[column] = np.array([meaning[word] for word in words])
+        else:
+            blank = [np.isnan(WORDS.get(word, 0)) for word in words]
+            measured[column] = replace(
+                table, frame=table.frame.iloc[:, [column]].mask(np.c_[blank])
+            ).numbers(0)
+    kind = "calls"
+    if measured:
+        values = np.array(list(measured.values()))
+        if _are_signals(values[values == values], table, list(measured)):
+            values = np.where(
+                values == values, 1.0 * (values > FISH_GAIN) - (values < FISH_LOSS), np.nan
+            )
+            kind = "FISH"
+        parts |= dict(zip(measured, values, strict=True))
+    calls = np.concatenate([parts[column] for column in signs])
+    declined = [simplified(cell) == "nocall" for column in signs for cell in table.text(column)]
+    return calls, (calls == calls) | declined, kind
 
 
-def _calls(table: Table, columns: list[int]) -> tuple[Floats, Any, str]:
-    cells = [table.text(column) for column in columns]
-    listed = np.concatenate(cells) != ""
-    if 2 * sum(is_number(cell) for own in cells for cell in own) <= listed.sum():
-        words = [[simplified(cell) for cell in own] for own in cells]
-        for column, own, texts in zip(columns, words, cells, strict=True):
-            unknown = [
-                bool(text) and word not in WORDS for word, text in zip(own, texts, strict=True)
-            ]
-            table.refuse(unknown, column, "is no call. Write gain, loss, normal, no_call or NA.")
-        return np.array([WORDS.get(word, np.nan) for own in words for word in own]), listed, "calls"
-    values = np.concatenate([table.numbers(column) for column in columns])
-    known = values[listed]
-    if np.isin(known, (-1, 0, 1)).all() and known.min() < 0:
-        return values, listed, "calls"
-    if known.min() < 0 or known.max() <= 1 or not FISH_LOSS <= np.median(known) <= 2 * FISH_GAIN:
+def _are_signals(values: Floats, table: Table, columns: list[int]) -> bool:
+    """Otherwise they are 1, 0 and -1. Percentages of cells, and flags, are refused."""
+    if np.isin(values, (-1, 0, 1)).all() and (values.min() < 0 or not values.any()):
+        return False
+    percent = any(re.search("%|percent|pct", str(table.frame.columns[i]).lower()) for i in columns)
+    unlike = ((values > 15) | (values == 0)).mean() > 0.05 or values.min() < 0 or values.max() <= 1
+    if percent or unlike or not FISH_LOSS <= np.median(values) <= 2 * FISH_GAIN:
         raise InputError(
-            f"{table.source} has numbers from {known.min():g} to {known.max():g}, typically "
-            f"{np.median(known):g}. Write gain, loss and normal; or 1, -1 and 0; or FISH's mean "
-            "signals a cell, of which 2 is normal."
+            f"{table.source} has numbers from {values.min():g} to {values.max():g}, typically "
+            f"{np.median(values):g}. Write gain, loss and normal, or FISH's mean signals a cell, "
+            "of which 2 is normal. Flags of 0 and 1 need a column named like del(13q) or gain(1q)."
         )
-    return (
-        np.where(listed, 1.0 * (values > FISH_GAIN) - (values < FISH_LOSS), np.nan),
-        listed,
-        "FISH",
-    )
+    return True

@@ -19,6 +19,7 @@ from gepgpu.genome.builds import (
 )
 from gepgpu.genome.positions import by_cytoband, midpoints, read_positions
 from gepgpu.io.delimited import open_rows
+from gepgpu.io.seg import CHROMOSOME
 from gepgpu.io.source import File, file_source, located
 from gepgpu.io.table import load_table
 from gepgpu.run import Run
@@ -33,6 +34,7 @@ SETS = {
 }
 WHOLE = 2.0**40  # the end of a whole chromosome, in any build and any unit
 MOST_REGIONS = 500
+SAME_PLACE = 0.6  # the share that two spans have in common
 _NAME = re.compile(
     r"(?:chr(?:om(?:osome)?)?[ _.]?)?(\d{1,2}|[xy])(?:\.0)?"
     r" ?([pq][\d.]*(?:-[pq][\d.]*)?)?(?:[ _(].*)?"
@@ -126,11 +128,27 @@ def _from_table(
         build = fitting_build(build, positions, run)
     regions, column = read_positions(table, build), table.find("region", "name") or 0
     table.refuse(regions.chromosome == "", column, "has no position. Give it one, or remove it.")
-    names = [
-        name if re.search("[ _(]", name) else region_name(name) or name
-        for name in table.ids(column)
-    ]
+    named = zip(table.ids(column), regions.itertuples(index=False), strict=True)
+    unnamed = column == table.find(*CHROMOSOME)
+    names = [_own_name("" if unnamed else name, place, build) for name, place in named]
     return regions.set_axis(pd.Index(names, object, name="region")), build
+
+
+def _own_name(name: str, place: Any, build: str | None) -> str:
+    """A name such as 1q or 13 is believed by what reads the calls, so it must fit the place."""
+    if (usual := region_name(name)) is None:
+        return name or f"{place.chromosome}:{place.start:.0f}-{place.end:.0f}"
+    chromosome, start, end = band_span(usual, build or BUILDS[-1]) or (
+        usual,
+        1,
+        chromosome_lengths(build or BUILDS[-1])[usual],
+    )
+    shared = (min(end, place.end) - max(start, place.start)) * (chromosome == place.chromosome)
+    return (
+        usual
+        if shared > SAME_PLACE * max(end - start, place.end - place.start)
+        else f"region {name}"
+    )
 
 
 def fitting_build(stated: str | None, positions: Sequence[pd.DataFrame], run: Run) -> str:

@@ -57,11 +57,3 @@ class Scorer(NamedTuple):
             own = np.linalg.solve(left + prior + steady, right[sample])[:regions]
             scores[:, sample] = np.where(enough, own, np.nan)
         return np.asarray(np.where(whole > 0, scores.T + self.centres, np.nan).T.round(10))
-
-    def likeness(self, values: Floats) -> Floats:
-        """(2, samples): the median z-score, and the logarithm of the median absolute one."""
-        found = np.full((2, len(values)), np.nan)
-        for sample, row in enumerate((values - self.mean) / self.sd):
-            if len(z := row[row == row]):
-                found[:, sample] = np.median(z), np.log(np.median(np.abs(z)) + 0.01)
-        return found

@@ -28,6 +28,7 @@ from gepgpu.run import Run
 from gepgpu.signature.training import list_hash
 from gepgpu.vca import tp53
 from gepgpu.vca.folds import Folds, correlations, cutoff_of
+from gepgpu.vca.gauge import Gauge, unlike_the_rest
 from gepgpu.vca.karyotype import calls_table
 from gepgpu.vca.learning import Learner, gene_symbols, patient_tags
 from gepgpu.vca.model import METHODS, Model
@@ -112,10 +113,8 @@ def train(
             source, load_regions(stable, genome, places, run)[0], run
         )
 
-        how, placed = (
-            Method.named("pearson", expression, pairing.copy_number),
-            pairing.own != NO_LOCUS,
-        )
+        how = Method.named("pearson", expression, pairing.copy_number)
+        placed = pairing.own != NO_LOCUS
         feed, own = own_loci(pairing.copy_number.view, pairing.own[placed])
         pairs = Pairs(
             Feed(expression.view, Access.AGAIN), feed, np.flatnonzero(placed), own, ranked=False
@@ -126,6 +125,8 @@ def train(
         split = Folds.draw(samples, folds, seed)
         r = np.full((len(split.left_out), len(placed)), np.nan)
         r[:, placed] = correlations(run.engine, pairs, split, how.min_samples // 2 + 1)
+        if np.isnan(r[0]).all():
+            raise InputError("No gene varies together with a copy number that varies. Check both.")
         shares = [((~split.held_out(fit)).sum() - 1) / (len(samples) - 1) for fit in range(len(r))]
         bars = [
             cutoff or cutoff_of(x, share, tables["fdr"].permuted, fdr)
@@ -150,6 +151,7 @@ def train(
             rules,
             reasons,
             layers,
+            Gauge.of(expression, r[0] == r[0], sensitive[0], run),
             typical,
             list_hash(expression.features) if expression.features.has_duplicates else None,
             patient_tags(expression, layers, run),
@@ -189,7 +191,11 @@ def train(
 def _prepared(
     pairing: Pairing, transform: str | None, scale: str | None, clip: float | None, run: Run
 ) -> tuple[Pairing, Probes | Stretches]:
-    samples = pairing.expression.samples
+    expression = on_log_scale(run.ready(pairing.expression), transform, run.engine)
+    unlike = unlike_the_rest(expression, run)
+    run.account.drop("expression on another scale than the others'", expression.samples[unlike])
+    expression = expression.select(samples := expression.samples[~unlike])
+    pairing = replace(pairing, copy_number=pairing.copy_number.select(samples))
     if len(samples) < FEWEST_SAMPLES:
         raise InputError(
             f"Only {len(samples)} samples have expression and copy number. Training needs "
@@ -198,7 +204,6 @@ def _prepared(
     if (pairing.genes.chromosome == "").all():
         raise InputError("vca train needs each gene's position, to know its region. Give --genes.")
     refuse_unpaired(pairing)
-    expression = on_log_scale(run.ready(pairing.expression), transform, run.engine)
     if pairing.segments is None:
         ratios = as_log_ratios(run.ready(pairing.copy_number), scale, clip, run)
         return replace(pairing, expression=expression, copy_number=ratios), Probes(

@@ -2,6 +2,8 @@ import inspect
 import json
 import re
 import shlex
+import subprocess
+import sys
 from operator import attrgetter
 
 import pandas as pd
@@ -10,6 +12,7 @@ import pytest
 import gepgpu
 from gepgpu.cli import karyotype
 from gepgpu.cli.app import app, main
+from tests.conftest import ROOT
 from tests.simulate import copy_number_tables, survival_tables
 
 COHORT = "--expression e0.tsv --clinical c0.csv"
@@ -87,9 +90,13 @@ COMMANDS = {
 def test_flags_are_the_functions_keywords_with_the_same_defaults(name):
     keywords = dict(inspect.signature(attrgetter(name.replace(" ", "."))(gepgpu)).parameters)
     flags = inspect.signature(COMMANDS[name]).parameters
-    inputs = {"expression", "clinical"} if keywords.pop("cohort", None) else set()
+    inputs = (
+        {"expression", "clinical", "match_ids", "where", "collapse", "genes"}
+        if keywords.pop("cohort", None)
+        else set()
+    )
     assert set(flags) - {"files"} == {*inputs, *keywords}
-    for key in keywords.keys() - {"out", "copy_number"}:
+    for key in keywords.keys() - {"out", "copy_number", "cel", "rcc"}:
         default = keywords[key].default
         assert str(flags[key].default) == str(None if default == () else default), key
         assert keywords[key].kind == inspect.Parameter.KEYWORD_ONLY
@@ -145,3 +152,24 @@ def test_version_and_doctor(capsys):
     printed = capsys.readouterr().out
     assert printed.startswith(f"gepgpu {gepgpu.__version__}\n")
     assert "Back end" in printed
+
+
+def test_help_loads_no_numerical_library():
+    code = (
+        "import sys, atexit; from gepgpu.cli.app import main; atexit.register(lambda: "
+        "print(*sys.modules)); main(['--help'])"
+    )
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True, cwd=ROOT).split()
+    assert "typer" in loaded
+    assert {"numpy", "pandas", "pyarrow", "scipy", "matplotlib", "numba"}.isdisjoint(loaded)
+
+
+def test_the_cohorts_flags_reach_the_summary(tmp_path):
+    (tmp_path / "genes.csv").write_text("id,symbol\ng0,A\ng1,A\ng2,B\n")
+    assert run(f"scan {COHORT} --where time>2 --collapse mean --genes genes.csv --out out") == 0
+    summary = json.loads((tmp_path / "out/summary.json").read_text())
+    assert (summary["n_features"], summary["options"]["where"], "genes" in summary["inputs"]) == (
+        2,
+        ["time>2"],
+        True,
+    )

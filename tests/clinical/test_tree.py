@@ -225,3 +225,20 @@ def test_two_models_are_compared_on_their_common_patients():
 def test_bad_options(options, message):
     with pytest.raises(InputError, match=message):
         tree(smoldering_table(), **options)
+
+
+def test_a_saved_tree_names_no_file_and_checks_the_unit_behind_a_threshold(tmp_path):
+    old, new = smoldering_table(), smoldering_table(seed=1)
+    old[["gep4"]].set_axis(["score"], axis=1).to_csv(tmp_path / "old.tsv", sep="\t")
+    covariate = [tmp_path / "old.tsv", "albumin<3.5"]
+    gepgpu.tree(
+        Cohort(clinical=old), covariate=covariate, bootstraps=5, folds=2, out=tmp_path / "tree"
+    )
+    renamed = new.rename(columns={"albumin": "alb"}).assign(event=0)
+    options = {"model": tmp_path / "tree/tree.json", "use": "score=gep4,albumin=alb"}
+    groups = gepgpu.tree(Cohort(clinical=renamed), **options).table.risk_group
+    assert ((groups == "high") == (new.truth == "high")).mean() > 0.95
+    with pytest.raises(InputError, match="'alb' is typically 39"):
+        gepgpu.tree(Cohort(clinical=renamed.assign(alb=10 * new.albumin)), **options)
+    with pytest.raises(InputError, match="'age', which no model needs"):
+        gepgpu.tree(Cohort(clinical=renamed), model=options["model"], use=options["use"] + ",age=x")

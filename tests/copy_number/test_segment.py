@@ -128,10 +128,8 @@ def test_lowess_equals_r_but_for_its_interpolation():
 def agilent_text(seed=0, n=3000):
     """Simulated. A third is gained and a tenth lost, under a dye bias that bends with intensity."""
     random = np.random.default_rng(seed)
-    level, green = (
-        np.repeat([0, 0.58, 0, -1, 0], np.array([2, 10, 8, 3, 7]) * n // 30),
-        random.normal(9, 1, n),
-    )
+    level = np.repeat([0, 0.58, 0, -1, 0], np.array([2, 10, 8, 3, 7]) * n // 30)
+    green = random.normal(9, 1, n)
     red = green + level + 0.8 + 0.3 * np.tanh(green + level / 2 - 9) + random.normal(0, 0.08, n)
     spots = pd.DataFrame(
         {
@@ -188,3 +186,9 @@ def test_a_real_agilent_array(cohorts):
     assert (result.summary["n_probes"], result.summary["genome"]) == (4985, "hg19")
     means = result.table.groupby("chromosome")["seg.mean"].first()
     assert means[["3", "7", "10"]].tolist() == pytest.approx([0, 0.4, -0.76], abs=0.03)
+
+
+def test_one_samples_table_is_not_taken_for_segments():
+    table = probes().iloc[:, :3]
+    found = segment(table.rename(columns={"s1": "LogRatio"})).table
+    assert found.to_numpy().tolist() == segment(table).table.to_numpy().tolist()

@@ -114,10 +114,8 @@ def test_only_the_holder_of_the_certificate_is_served(cluster):
     from distributed import Security
 
     assert cluster.submit(abs, -3).result(timeout=60) == 3
-    without, other = (
-        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
-        Security.temporary().get_connection_args("client")["ssl_context"],
-    )
+    without = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    other = Security.temporary().get_connection_args("client")["ssl_context"]
     for context in without, other:
         context.check_hostname = False
         context.verify_mode = ssl.CERT_NONE  # so that a refusal can only be the server's

@@ -37,11 +37,9 @@ def test_another_spelling_is_the_same_folder(tmp_path):
 
 
 def test_only_abandoned_scratch_folders_are_swept(tmp_path):
-    live, mine, dead = (
-        Scratch(tmp_path),
-        tmp_path / ".gepgpu-scratch-mine",
-        tmp_path / ".gepgpu-scratch-x",
-    )
+    live = Scratch(tmp_path)
+    mine = tmp_path / ".gepgpu-scratch-mine"
+    dead = tmp_path / ".gepgpu-scratch-x"
     for folder in mine, dead:
         (folder / "values").mkdir(parents=True)
     (dead / ".gepgpu-scratch").touch()

@@ -89,10 +89,8 @@ def test_awkward_features_get_a_status_and_one_stratum_changes_nothing(backend):
     )
     clinical.loc[clinical.time < 3, "event"] = 1
     cohort, options = Cohort(expression, clinical), {"transform": "none", "backend": backend}
-    plain, single = (
-        gepgpu.scan(cohort, **options).table,
-        gepgpu.scan(cohort, strata="one", **options).table,
-    )
+    plain = gepgpu.scan(cohort, **options).table
+    single = gepgpu.scan(cohort, strata="one", **options).table
     pd.testing.assert_frame_equal(single, plain, rtol=1e-6, atol=1e-9)
     table = gepgpu.scan(cohort, adjust="age", strata="site", permutations=5, **options).table
     wanted = ["constant", "missing", "divergent", "divergent", "collinear", "collinear"]
@@ -102,10 +100,8 @@ def test_awkward_features_get_a_status_and_one_stratum_changes_nothing(backend):
 
 
 def test_a_competing_event_is_censored_and_counted():
-    cohort, options = (
-        Cohort(cox_inputs()[0], clinical_with_covariates()),
-        {"time": "tied", "event": "status", "transform": "none", "backend": "cpu"},
-    )
+    cohort = Cohort(cox_inputs()[0], clinical_with_covariates())
+    options = {"time": "tied", "event": "status", "transform": "none", "backend": "cpu"}
     result = gepgpu.scan(cohort, competing_value=2, adjust="age", **options)
     assert_same_tables(result, gepgpu.scan(cohort, event_value=1, adjust="age", **options))
     counts = clinical_with_covariates().status.value_counts()
@@ -164,10 +160,8 @@ def test_a_challenge_equals_a_scan_of_every_pair(backend):
 
 def test_random_signatures_lose_their_power_beside_a_proliferation_score(tmp_path):
     expression, clinical = confounded(230, 150, 0)
-    cohort, proliferation = (
-        Cohort(expression, clinical),
-        gepgpu.Signature(tuple(expression.index[30:])),
-    )
+    cohort = Cohort(expression, clinical)
+    proliferation = gepgpu.Signature(tuple(expression.index[30:]))
     proliferation.save(tmp_path / "proliferation.json")
     gepgpu.score(Cohort(expression), signature=proliferation, backend="cpu").table.to_csv(
         tmp_path / "scores.tsv", sep="\t"

@@ -350,10 +350,8 @@ def test_the_score_that_is_challenged_is_the_one_that_score_gives(name):
 
 
 def test_the_second_null_is_that_of_all_permutations_of_the_outcome(backend):
-    values, clinical = (
-        np.array([[1, 3, 2, 6, 4, 5.0], [2, 1, 1, 0, 3, 0], [0, 1, 0, 1, 0, 2]]),
-        outcome([6, 5, 4, 3, 2, 1], [1, 0, 1, 1, 1, 1]),
-    )
+    values = np.array([[1, 3, 2, 6, 4, 5.0], [2, 1, 1, 0, 3, 0], [0, 1, 0, 1, 0, 2]])
+    clinical = outcome([6, 5, 4, 3, 2, 1], [1, 0, 1, 1, 1, 1])
     every = frame(list(itertools.permutations(values[:2].mean(axis=0))))
     p = gepgpu.scan(Cohort(every, clinical), backend="cpu").table.p_lr
     found = gepgpu.challenge(Cohort(frame(values), clinical), signature="g0,g1", backend=backend)

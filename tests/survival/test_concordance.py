@@ -30,11 +30,9 @@ def test_with_no_comparable_pair_it_is_undefined_and_not_0():
 )
 def test_c_and_its_error_equal_r(wanted):
     expression, clinical = cox_inputs()
-    x, time, event = (
-        expression.loc[wanted.feature].to_numpy(),
-        clinical[wanted.time].to_numpy(),
-        clinical.event.to_numpy() == 1,
-    )
+    x = expression.loc[wanted.feature].to_numpy()
+    time = clinical[wanted.time].to_numpy()
+    event = clinical.event.to_numpy() == 1
 
     def among(values, mask):
         return concordance(values[mask], risk_sets(time[mask], event[mask]))

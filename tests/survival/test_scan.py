@@ -111,10 +111,8 @@ def test_family_wise_p_by_hand_counts_ties():
 def test_family_wise_p_approaches_complete_enumeration(backend):
     from itertools import permutations
 
-    x, clinical = (
-        np.array([[3, 1, 2.5, 0, 1], [0, 1, 1, 2, 0.5]]),
-        outcome(range(5), [1, 1, 1, 1, 0]),
-    )
+    x = np.array([[3, 1, 2.5, 0, 1], [0, 1, 1, 2, 0.5]])
+    clinical = outcome(range(5), [1, 1, 1, 1, 0])
     every = frame(np.concatenate([x[:, order] for order in permutations(range(5))]))
     p = gepgpu.scan(Cohort(every, clinical), backend=backend).table.p_lr[every.index].to_numpy()
     exact = [(p.reshape(120, 2).min(axis=1) <= p[gene] + 1e-9).mean() for gene in (0, 1)]

@@ -162,10 +162,8 @@ def test_an_annotation_maps_either_side():
     plain, annotated = (
         discover(expression, clinical, **o).signature for o in ({}, {"genes": annotation})
     )
-    wanted, symbols = (
-        score(expression, plain).table.score,
-        expression.rename(index=lambda i: f"{i}x|123"),
-    )
+    wanted = score(expression, plain).table.score
+    symbols = expression.rename(index=lambda i: f"{i}x|123")
     assert score(symbols, annotated).table.score.equals(wanted)
     assert score(symbols, plain, genes=annotation).table.score.equals(wanted)
     doubled = pd.concat(

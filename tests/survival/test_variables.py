@@ -116,7 +116,7 @@ def test_a_level_with_no_event_is_named_and_is_infinite():
         ),
         ("x", {"x": [f"id{i}" for i in range(80)]}, (), "'x' has 80 levels"),
         ("age", {"x": range(80)}, "x", "'x' makes 80 strata"),
-        ("isotype<3", {}, (), "compare 'isotype' with = or !="),
+        ("isotype<3", {}, (), "compare 'isotype' with =, != or ~"),
         ("weight", {}, (), "'weight' is not a clinical column"),
         ("age,AGE", {}, (), "'age' twice"),
         ("time", {}, (), "'time', which is the outcome"),

@@ -120,3 +120,14 @@ def test_golubs_leukaemias(cohorts):
         found.summary["n_selected"],
         gepgpu.classify(test, model=found).summary["undecided"],
     ) == (10, 33)
+
+
+def test_unlabelled_samples_are_called_too_and_strange_labels_are_named(trained):
+    expression, classes = two_class_tables(seed=1)
+    result = classify(expression, classes[8:16].replace("normal", "healthy"), model=trained)
+    assert (len(result.table), result.summary["right"], result.summary["samples_dropped"]) == (
+        22,
+        4,
+        {},
+    )
+    assert "has 'healthy'" in str(result)

@@ -90,7 +90,7 @@ def test_the_figures_equal_scikit_learns_and_scipys(pairs):
 @pytest.mark.parametrize(
     ("truth", "message"),
     [
-        ((FISH > 2).astype(int), "numbers from 0 to 1.*Write gain"),
+        ((FISH > 2).astype(int), "numbers from 0 to 1.*Flags"),
         (FISH * 30, "mean signals a cell"),
         (CALLS.replace("loss", "abnormal"), "row 6, column '1q': 'abnormal' is no call"),
         (CALLS.set_axis(["2", "3"], axis=1), "No region has a call in both"),
@@ -102,3 +102,20 @@ def test_the_figures_equal_scikit_learns_and_scipys(pairs):
 def test_bad_input(truth, message):
     with pytest.raises(InputError, match=message):
         evaluate(truth=truth)
+
+
+def test_flags_under_a_named_change_and_other_layouts():
+    flags = pd.DataFrame(
+        {
+            "del(13q)": [1, 1, 1, 0, 0, 0],
+            "age": 1,
+            "1q_gain": ["yes", "yes", "no", "no", "ND", "no"],
+        },
+        IDS,
+    )
+    result = evaluate(truth=flags.reset_index().iloc[:, ::-1].set_index("1q_gain"))
+    assert result.table.accuracy.to_dict() == {"1q": 4 / 5, "13q (as 13)": 1}
+    assert "name no region: 'age'" in str(result)
+    assert evaluate(truth=CALLS.T).table.equals(evaluate(truth=CALLS).table)
+    with pytest.raises(InputError, match="mean signals a cell"):
+        evaluate(truth=pd.DataFrame({"13": [80, 95, 60, 2, 3, 4.0], "1q": 2}, IDS))

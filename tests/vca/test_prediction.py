@@ -145,3 +145,22 @@ def test_a_file_of_format_1_opens_whole_and_calls_as_it_did():
 def test_a_bad_file_is_named(old, new, message):
     with pytest.raises(InputError, match=message):
         Model.loads(FORMAT_1.read_text().replace(old, new), "it")
+
+
+def test_the_scale_is_judged_by_other_genes_than_the_calls(train, trained, planted, new):
+    paper, hyperdiploid = (
+        train(method="paper"),
+        predict(new, trained).tables["karyotypes"].hyperdiploid,
+    )
+    assert (
+        "no_call"
+        not in predict(new.loc[:, hyperdiploid == "yes"], paper)
+        .table.query("region == '3'")
+        .call.tolist()
+    )
+    with pytest.raises(InputError, match="NA for what is missing"):
+        predict(new.mask(np.random.default_rng(0).random(new.shape) < 0.05, 0), paper)
+    scaled = predict(new.assign(S081=0.0), trained, cohort_scaling=True)
+    assert (set(scaled.table.call["S081"]), accuracy(scaled, planted) > 0.88) == ({"no_call"}, True)
+    own = json.loads(trained.files["model.json"])["layers"][0]["features"]
+    assert (predict(new.loc[own], trained).table.call == predict(new, trained).table.call).all()

@@ -53,10 +53,8 @@ def test_the_papers_rule_is_the_mean_of_the_sensitive_genes_cut_at_the_best_mcc(
         .astype({"start": float})
         .query("sensitive and chromosome == '1' and start > 123.4e6")
     )
-    mean, gained = (
-        planted.expression.loc[genes.index].iloc[:, :80].mean(),
-        result.tables["calls"].reference == "gain",
-    )
+    mean = planted.expression.loc[genes.index].iloc[:, :80].mean()
+    gained = result.tables["calls"].reference == "gain"
     rule = json.loads(result.files["model.json"])["regions"][0]["rule"]
     best = max(metrics.matthews_corrcoef(gained, mean > cut) for cut in mean)
     assert (metrics.matthews_corrcoef(gained, mean > rule["gain"]), rule["loss"]) == (best, None)
@@ -194,3 +192,19 @@ def test_real_cohorts(cohorts, name, threshold, least):
     ).summary
     assert summary["mcc"] >= least
     assert summary["accuracy"] > summary["accuracy_always_normal"]
+
+
+def test_a_failed_array_is_left_out_of_training(train, planted):
+    result = train(planted.expression.iloc[:, :80].assign(S002=0.0))
+    assert result.summary["samples_dropped"]["expression on another scale than the others'"] == [
+        "S002"
+    ]
+    assert result.table.mcc["1q"] > 0.9
+
+
+def test_a_region_is_not_named_for_a_place_that_it_is_not(train):
+    table = pd.DataFrame(
+        {"chrom": ["chr1", "chr13"], "start": [143e6, 19e6], "end": [248e6, 114e6]}
+    )
+    assert train(regions=table.set_index("chrom")).table.index[0] == "1:143000000-248000000"
+    assert train(regions=table.assign(name=["3", "13"])).table.index.tolist() == ["region 3", "13"]

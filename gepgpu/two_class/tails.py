@@ -1,0 +1,73 @@
+"""Checks the t distribution's small p-values against permutations.
+
+With a small class, or skewed genes in unequal classes, they come far more often than they should,
+and q-values then find hundreds of genes in noise.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cpu_fallback.contract import Floats
+from gepgpu.engine.engine import Engine
+from gepgpu.engine.site import Site
+from gepgpu.engine.task import Arrays, Cost, summed
+from gepgpu.matrix.passes import pieces
+from gepgpu.matrix.view import View
+from gepgpu.two_class.design import Design
+from gepgpu.two_class.moments import contrast, p_value
+from gepgpu.two_class.relabelling import Labellings
+
+LABELLINGS, LARGE_CLASS = 64, 50  # in larger classes, the t distribution is trusted
+GRID = 10 ** np.linspace(-12, -2, 41)
+LEAST_T = 2.57  # below it, no p is within the grid
+EXCESS = 2  # times the count that the t distribution gives, which correlated genes reach by chance
+
+
+def shares_below(engine: Engine, view: View, design: Design, seed: int) -> Floats:
+    """At each p of the GRID, the share of permuted genes at or below it, if that is in excess."""
+    (genes, samples), labellings = view.shape, Labellings(design, LABELLINGS, seed)
+    listed = np.zeros((len(labellings), samples), bool)
+    np.put_along_axis(listed, labellings.take(range(len(listed))), 1, axis=1)
+    real = (listed == design.is_case).all(axis=1) | (listed != design.is_case).all(axis=1)
+    if real.all() or listed[0].sum() >= LARGE_CLASS:
+        return GRID
+    task = _Count(view, design, np.array([listed[~real], ~listed[~real]]))
+    cost = Cost(16 * samples, 20 * LABELLINGS + 4 * samples, on_host=True)
+    counts, tested = engine.fold(task, range(genes), cost, "Checking the t distribution")
+    counts = np.cumsum(counts)
+    return np.maximum.accumulate(
+        np.where(counts > EXCESS * tested * GRID + 1, counts / max(tested, 1), GRID)
+    )
+
+
+def corrected(p: Floats, shares: Floats) -> Floats:
+    """Each p, or the share of permuted genes that reach it, if that is larger."""
+    if np.array_equal(shares, GRID):
+        return p
+    found = np.exp(np.interp(np.log(np.maximum(p, 1e-300)), np.log(GRID), np.log(shares)))
+    return np.asarray(np.maximum(p, found))
+
+
+@dataclass(frozen=True)
+class _Count:
+    view: View
+    design: Design
+    sides: NDArray[Any]
+
+    def __call__(self, site: Site, block: range) -> Arrays:
+        parts = []
+        for rows in pieces(block, self.view.shape[1] + 4 * LABELLINGS):
+            found = contrast(self.view.read(rows), self.design, self.sides)
+            large = np.abs(found.t) > LEAST_T
+            places = np.searchsorted(GRID, p_value(found.t[large], found.freedom[large]))
+            parts.append(
+                (np.bincount(places, minlength=len(GRID) + 1)[:-1], np.sum(found.t == found.t))
+            )
+        return self.merge(parts)
+
+    def merge(self, parts: Sequence[Arrays]) -> Arrays:
+        return summed(parts)
