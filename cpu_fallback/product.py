@@ -1,8 +1,10 @@
 """Every row of x against every row of y, a tile at a time. Twin of ``product.cu``.
 
-BLAS screens in float32; whatever comes near the threshold is redone in float64.
+Complete rows are screened in 16-bit integers, and the others in float32 by BLAS. Whatever comes
+near the threshold is redone in float64.
 """
 
+import itertools
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -10,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from cpu_fallback import coarse
 from cpu_fallback import contract as c
 from cpu_fallback.contract import Floats, Hits, Indices, Screen, screen_margin
 from cpu_fallback.lanes import kernel, reduction
@@ -18,15 +21,17 @@ from cpu_fallback.pairwise import pair_r
 Singles = NDArray[np.float32]
 
 TILE_X, TILE_Y = 384, 512  # the tile of products stays in the second-level cache
+COARSE_TILE = 2**18  # bytes of y, likewise
 STRIDE = 64  # products tested at once, without a branch
 
 
 class UnitRows(NamedTuple):
-    """Rows, and their unit vectors with the complete ones first, so that few tiles are mixed.
+    """Rows, and their unit vectors with the complete ones first.
 
     Attributes:
         rows: the row of ``values`` that each unit vector stands for.
         unit: centred and of length 1 over the samples present, and NaN at the others.
+        rounded: the same in 16 bits, with a 0 after an odd number of samples.
         length: that of the centred row, or 0 if it is constant.
         present: how many samples the row has.
     """
@@ -34,6 +39,7 @@ class UnitRows(NamedTuple):
     values: Floats
     rows: Indices
     unit: Singles
+    rounded: NDArray[np.int16]
     length: Singles
     present: Singles
 
@@ -41,25 +47,28 @@ class UnitRows(NamedTuple):
     def of(cls, values: Floats) -> "UnitRows":
         rows = np.argsort(np.isnan(values.sum(axis=1)), kind="stable").astype(np.int32)
         unit = np.empty(values.shape, np.float32)
+        rounded = np.zeros((len(rows), values.shape[1] + values.shape[1] % 2), np.int16)
         (length, present) = np.empty((2, len(rows)), np.float32)
-        unit_rows(values, rows, unit, length, present)
-        return cls(values, rows, unit, length, present)
+        unit_rows(values, rows, unit, rounded, length, present)
+        return cls(values, rows, unit, rounded, length, present)
 
     def permuted(self, permutation: Indices) -> "UnitRows":
         values = self.values.take(permutation, axis=1)
         values.flags.writeable = self.values.flags.writeable  # or Numba would compile again
-        return self._replace(values=values, unit=self.unit.take(permutation, axis=1))
+        padded = np.append(permutation, np.arange(len(permutation), self.rounded.shape[1]))
+        unit, rounded = self.unit.take(permutation, axis=1), self.rounded.take(padded, axis=1)
+        return self._replace(values=values, unit=unit, rounded=rounded)
+
+    def part(self, at: slice) -> "UnitRows":
+        return UnitRows._make([self.values, *(field[at] for field in self[1:])])
 
     def tiles(self, size: int) -> list["UnitRows"]:
-        parts = (slice(start, start + size) for start in range(0, len(self.rows), size))
-        return [
-            UnitRows(self.values, self.rows[at], self.unit[at], self.length[at], self.present[at])
-            for at in parts
-        ]
+        return [self.part(slice(start, start + size)) for start in range(0, len(self.rows), size)]
 
-    @property
-    def complete(self) -> bool:
-        return bool(self.present[-1] == self.values.shape[1])
+    def split(self) -> tuple["UnitRows", "UnitRows"]:
+        """The complete rows, and the others."""
+        complete = np.count_nonzero(self.present == self.values.shape[1])
+        return self.part(slice(complete)), self.part(slice(complete, None))
 
 
 @reduction
@@ -77,7 +86,12 @@ def moments(x: Floats) -> tuple[int, float, float]:
 
 @kernel
 def unit_rows(
-    values: Floats, rows: Indices, unit: Singles, length: Singles, present: Singles
+    values: Floats,
+    rows: Indices,
+    unit: Singles,
+    rounded: NDArray[np.int16],
+    length: Singles,
+    present: Singles,
 ) -> None:
     for k in range(len(rows)):
         x = values[rows[k]]
@@ -85,7 +99,8 @@ def unit_rows(
         varies = squares > n * (c.FLAT * mean) ** 2
         scale = 1 / math.sqrt(squares) if varies else 0.0
         for i in range(len(x)):
-            unit[k, i] = (x[i] - mean) * scale
+            unit[k, i] = value = (x[i] - mean) * scale
+            rounded[k, i] = np.int32(np.rint(coarse.SCALE * value if value == value else 0.0))
         length[k], present[k] = max(math.sqrt(squares), 1e-30) if varies else 0.0, n
 
 
@@ -167,19 +182,39 @@ def settle(
 
 
 def product_hits(x: UnitRows, y: UnitRows, screen: Screen) -> Iterator[Hits]:
-    """The hits of each tile that has any."""
+    """The hits, some at a time."""
+    (x_complete, x_rest), (y_complete, y_rest) = x.split(), y.split()
+    if x.values.shape[1] >= screen.min_samples:
+        yield from _complete_hits(x_complete, y_complete, screen.thresholds[0])
+        yield from _incomplete_hits(x_complete, y_rest, screen)
+        yield from _incomplete_hits(x_rest, y, screen)
+
+
+def _room(size: int) -> Hits:
+    indices = np.empty((3, size), np.int32)
+    return Hits(indices[0], indices[1], np.empty(size), indices[2])
+
+
+def _complete_hits(x: UnitRows, y: UnitRows, min_r: float) -> Iterator[Hits]:
+    samples, genes = x.values.shape[1], x.rounded.view(np.int32)
+    size = coarse.LANES * max(COARSE_TILE // (2 * samples * coarse.LANES), 2)
+    rule, hits = (min_r, coarse.least_product(min_r, samples)), _room(4 * coarse.ROWS * size)
+    for tile in y.tiles(size):
+        start, loci = 0, coarse.blocks_of(tile.rounded.view(np.int32))
+        while start < len(x.rows):
+            exact = x.values, x.rows, y.values, tile.rows
+            start, found = coarse.list_hits(genes, loci, *exact, start, *rule, hits)
+            yield Hits._make(column[:found].copy() for column in hits)
+
+
+def _incomplete_hits(x: UnitRows, y: UnitRows, screen: Screen) -> Iterator[Hits]:
     min_r, margin = screen.thresholds[0], screen_margin(x.values.shape[1])
     rule = (screen.ranked, screen.min_samples, min_r, np.float32(min_r - margin))
     size = min(TILE_X, len(x.rows)) * min(TILE_Y, len(y.rows))
-    buffer, indices = np.empty(6 * size, np.float32), np.empty((3, size), np.int32)
-    hits, y_tiles = Hits(indices[0], indices[1], np.empty(size), indices[2]), y.tiles(TILE_Y)
-    for a in x.tiles(TILE_X):
-        for b in y_tiles:
-            sums = buffer[: 6 * len(a.rows) * len(b.rows)].reshape(6, len(a.rows), len(b.rows))
-            if a.complete and b.complete:
-                np.matmul(a.unit, b.unit.T, out=sums[0])
-            else:
-                pairwise_sums(a.unit, b.unit, sums)
-                bound_r(sums, a.length, a.present, b.length, b.present, screen.ranked, margin)
-            if found := settle(sums[0].ravel(), x.values, a.rows, y.values, b.rows, *rule, hits):
-                yield Hits._make(column[:found].copy() for column in hits)
+    buffer, hits = np.empty(6 * size, np.float32), _room(size)
+    for a, b in itertools.product(x.tiles(TILE_X), y.tiles(TILE_Y) if size else []):
+        sums = buffer[: 6 * len(a.rows) * len(b.rows)].reshape(6, len(a.rows), len(b.rows))
+        pairwise_sums(a.unit, b.unit, sums)
+        bound_r(sums, a.length, a.present, b.length, b.present, screen.ranked, margin)
+        if found := settle(sums[0].ravel(), x.values, a.rows, y.values, b.rows, *rule, hits):
+            yield Hits._make(column[:found].copy() for column in hits)

@@ -50,7 +50,8 @@ def refuse_duplicates(samples: pd.Index, source: Source) -> None:
 
 
 def overlap(a: pd.Index, b: pd.Index) -> int:
-    return len(set(a.tolist()).intersection(b.tolist()))
+    fewer, more = sorted((a, b), key=len)
+    return len(set(fewer.tolist()).intersection(more.tolist()))
 
 
 def _as_named(label: str) -> str:

@@ -17,7 +17,7 @@ from gepgpu.matrix.view import View
 
 # With fewer, fetching a panel or permuting a block costs about as much as multiplying them.
 FEWEST_GENES, FEWEST_LOCI = 384, 4096
-KEPT_BYTES, PASSING_BYTES = 12, 32  # for each value: exact and as a unit vector; and on the way
+KEPT_BYTES, PASSING_BYTES = 14, 32  # for each value: exact and as unit vectors; and on the way
 HIT_BYTES = 28
 
 

@@ -25,7 +25,7 @@ CYTOBAND = (
 
 
 def unplaced(count: int) -> pd.DataFrame:
-    return pd.DataFrame({"chromosome": [""] * count, "start": np.nan, "end": np.nan})
+    return pd.DataFrame({"chromosome": np.full(count, "", object), "start": np.nan, "end": np.nan})
 
 
 def midpoints(positions: pd.DataFrame) -> Floats:

@@ -58,6 +58,9 @@ def _opened(given: pd.DataFrame | File) -> Iterator[tuple[Delimited, Source]]:
 def _places(own: pd.Index, wanted: pd.Index, source: Source) -> NDArray[np.int64]:
     if own.equals(wanted):
         return np.arange(len(own))
+    if not wanted.isin(own).all():
+        spelt = dict(zip(wanted.str.lower(), wanted, strict=True))
+        own = own.map(lambda name: spelt.get(name.lower(), name))
     if len(absent := wanted[~wanted.isin(own)]):
         raise InputError(
             f"{source} has no calls for {examples(absent)}. It has {examples(own, 3)}."

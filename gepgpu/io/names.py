@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 
+import numpy as np
 import pandas as pd
 
 _SAMPLE = re.compile(r"(sample|patient|case|subject|array)s?(id|name|barcode)?|barcode|gdcaliquot")
@@ -30,7 +31,8 @@ def as_ids(labels: Iterable[object]) -> pd.Index:
     index = pd.Index(labels, tupleize_cols=False)
     if index.hasnans:
         index = index.astype(object).fillna("NA")
-    return pd.Index([str(label).strip() for label in index.tolist()], dtype=object)
+    text = map(str.strip, map(str, index.tolist()))
+    return pd.Index(np.fromiter(text, object, len(index)), dtype=object)
 
 
 def simplified(name: object) -> str:

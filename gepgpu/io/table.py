@@ -96,11 +96,9 @@ class Table:
             if simplified(names[column]) in ("sample", "sampleid", "feature", "locus"):
                 return column
         for column in close:
-            both = cells(column).isin(known) & cells(best).isin(known)
-            if (
-                simplified(names[column]) not in MEASURED
-                and (cells(column) != cells(best))[both].any()
-            ):
+            pairs = zip(cells(column).tolist(), cells(best).tolist(), strict=True)
+            differs = any(a != b and a in known and b in known for a, b in pairs)
+            if differs and simplified(names[column]) not in MEASURED:
                 raise InputError(
                     f"{self.source}: the ids could be in column {names[best] or 'one'!r} or in "
                     f"{names[column]!r}. Name the right one 'sample' or 'feature'."

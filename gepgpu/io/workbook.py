@@ -15,7 +15,10 @@ def sheet_rows(path: File) -> Iterator[tuple[int, list[str]]]:
     with reading(path), open_binary(path) as file:
         try:
             book = CalamineWorkbook.from_filelike(file)
-            sheets = {name: book.get_sheet_by_name(name) for name in book.sheet_names}
+            sheets = {
+                name: book.get_sheet_by_name(name, load_merged_cells=False)
+                for name in book.sheet_names
+            }
         except CalamineError as error:
             raise OSError(error) from None
     filled = [name for name, sheet in sheets.items() if sheet.start is not None]

@@ -141,12 +141,10 @@ def chi2_p(chi2: Floats) -> Floats:
 
 def ranking(chi2: Floats) -> Counts:
     """Largest first and NaN last. Ties keep their order, whichever way a back end rounded them."""
-    order = np.argsort(-chi2, kind="stable")
-    ranked = chi2[order]
-    tied = ranked[:-1] - ranked[1:] <= c.TIE * (1 + ranked[1:])
-    if not tied.any():
-        return order
-    return order[np.lexsort((order, np.concatenate([[0], np.cumsum(~tied)])))]
+    order = np.argsort(-chi2)
+    ranked = np.nan_to_num(chi2[order], nan=-1)
+    places = np.cumsum(-np.diff(ranked, prepend=ranked[:1]) > c.TIE * (1 + np.abs(ranked)))
+    return np.sort(places * len(order) + order) % max(len(order), 1)
 
 
 def estimates(fits: Floats) -> dict[str, Any]:

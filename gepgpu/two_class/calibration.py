@@ -81,18 +81,21 @@ def build(
 
 def _genes(selection: Selection, k: int, most: int, otherwise: int) -> Counts:
     """A set's strongest selected genes. Where it selects none, as many of its strongest at all."""
-    contrast = selection.contrast
-    gaps = np.nan_to_num(np.abs(contrast.mean[0, k] - contrast.mean[1, k])).round(9)
-    order = np.lexsort((-gaps, np.log(np.maximum(selection.p[k], 1e-300)).round(7)))
-    selected = order[selection.selected[k, order]]
-    return np.sort(selected[:most] if len(selected) else order[:otherwise])
+    genes = np.flatnonzero(selection.selected[k])
+    if not len(genes):
+        genes, most = np.arange(selection.p.shape[1]), otherwise
+    case, control = selection.contrast.mean[:, k, genes]
+    gaps = np.nan_to_num(np.abs(case - control)).round(9)
+    order = np.lexsort((-gaps, np.log(np.maximum(selection.p[k, genes], 1e-300)).round(7)))
+    return np.sort(genes[order[:most]])
 
 
 def _band(score: Floats, is_case: Mask) -> tuple[float, float]:
     """A call must beat 95% of the other class's scores."""
     limits = []
     for sign, own in (-1, ~is_case), (1, is_case):
-        mine, others = (pd.Series(sign * score[side]) for side in (own, ~own))
-        least = np.nanmax([0, MARGIN * abs(mine.median()), others.quantile(1 - TAIL)])
+        mine, others = (sign * score[side & (score == score)] for side in (own, ~own))
+        least = MARGIN * abs(np.median(mine)) if len(mine) else 0
+        least = max(least, np.quantile(others, 1 - TAIL) if len(others) else 0)
         limits.append(sign * round(float(least), 9))
     return limits[0], limits[1]

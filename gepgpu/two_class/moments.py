@@ -43,12 +43,15 @@ def p_value(t: Floats, freedom: Floats) -> Floats:
     return np.asarray(2 * stdtr(freedom, -np.abs(t)))
 
 
-def contrasts(engine: Engine, view: View, design: Design, sides: Sides) -> Contrast:
+def contrasts(engine: Engine, view: View, design: Design, sides: Sides) -> tuple[Contrast, Floats]:
+    """With their p-values."""
     (genes, samples), count = view.shape, sides.shape[1]
-    cost = Cost(16 * samples + 400 * count, samples * (4 + count), 80 * count, on_host=True)
-    return Contrast(
-        *engine.fold(_Measure(view, design, sides), range(genes), cost, "Comparing the classes")
+    work = samples * (4 + count) + 200 * count
+    cost = Cost(16 * samples + 400 * count, work, 88 * count, on_host=True)
+    *fields, p = engine.fold(
+        _Measure(view, design, sides), range(genes), cost, "Comparing the classes"
     )
+    return Contrast(*fields), p
 
 
 @np.errstate(all="ignore")
@@ -95,9 +98,8 @@ class _Measure:
 
     def __call__(self, site: Site, block: range) -> Arrays:
         parts = pieces(block, self.view.shape[1])
-        return self.merge(
-            [contrast(self.view.read(rows), self.design, self.sides) for rows in parts]
-        )
+        found = (contrast(self.view.read(rows), self.design, self.sides) for rows in parts)
+        return self.merge([(*each, p_value(each.t, each.freedom)) for each in found])
 
     def merge(self, parts: Sequence[Arrays]) -> Arrays:
         return concatenated(parts)

@@ -11,7 +11,7 @@ from gepgpu.engine.engine import Engine
 from gepgpu.matrix.view import View
 from gepgpu.survival.qvalue import estimate_pi0, q_values
 from gepgpu.two_class.design import Design
-from gepgpu.two_class.moments import Contrast, contrasts, p_value
+from gepgpu.two_class.moments import Contrast, contrasts
 from gepgpu.two_class.noise import Envelope
 from gepgpu.two_class.patterns import Found, Search
 from gepgpu.two_class.tails import corrected
@@ -60,8 +60,8 @@ class Selector:
     def select(self, engine: Engine, sets: Mask, *, listing: bool) -> Selection:
         """Without ``listing``, patterns are sought only where they could change the selection."""
         sides = np.array([sets & self.design.is_case, sets & ~self.design.is_case])
-        contrast = contrasts(engine, self.view, self.design, sides)
-        p, tested = p_value(contrast.t, contrast.freedom), contrast.t == contrast.t
+        contrast, p = contrasts(engine, self.view, self.design, sides)
+        tested = contrast.t == contrast.t
         q, pi0 = np.full(p.shape, np.nan), [estimate_pi0(own[own == own]) for own in p]
         for k, share in enumerate(pi0):
             q[k, tested[k]] = q_values(corrected(p[k, tested[k]], self.tails), share or 1.0)

@@ -219,20 +219,26 @@ def test_screening_loses_no_hit_among_outliers_ties_and_missing_values(kernels, 
     for values in x, y:
         values[::3] = values[::3] > 0
         values[random.random(values.shape) < missing] = np.nan
-    method = "spearman" if ranked else "pearson"
-    r = pd.DataFrame(np.vstack([x, y]).T).corr(method, min_periods=3).to_numpy()[:400, 400:]
+    a, b = x[:, None] + 0 * y, y + 0 * x[:, None]  # each pair, on the samples that both have
     if ranked:
-        x, y = (stats.rankdata(values, axis=1, nan_policy="omit") for values in (x, y))
+        x, y, a, b = (
+            pd.DataFrame(v.reshape(-1, 24)).rank(axis=1).to_numpy().reshape(v.shape).copy()
+            for v in (x, y, a, b)
+        )
+    a, b = (np.ma.masked_invalid(v).anom(axis=2) for v in (a, b))
+    r = (a * b).sum(axis=2) / np.sqrt((a * a).sum(axis=2) * (b * b).sum(axis=2))
+    r = r.filled(0) * (a.count(axis=2) >= 3)
     rows = kernels.for_product(kernels.upload(x)), kernels.for_product(kernels.upload(y))
     hits = kernels.product_hits(*rows, c.Screen(ranked, 3, np.array([0.5 - c.TIE])))
     expected = np.argwhere(np.abs(r) >= 0.5 - c.TIE)
     assert sorted(np.transpose([hits.x, hits.y]).tolist()) == expected.tolist()
 
 
-def test_float32_screening_loses_no_borderline_hit(kernels):
+@pytest.mark.parametrize("samples", [5, 200])
+def test_screening_loses_no_borderline_hit(kernels, samples):
     # Each locus has r = 0.5 +- 1e-8 with its gene, far below what float32 resolves.
     random = np.random.default_rng(0)
-    x, noise = stats.zscore(random.normal(size=(2, 600, 200)), axis=2)
+    x, noise = stats.zscore(random.normal(size=(2, 600, samples)), axis=2)
     noise = stats.zscore(noise - x * (x * noise).mean(axis=1, keepdims=True), axis=1)
     r = 0.5 + 1e-8 * (-1) ** np.arange(600)[:, None]
     y = r * x + np.sqrt(1 - r**2) * noise
@@ -240,7 +246,16 @@ def test_float32_screening_loses_no_borderline_hit(kernels):
     hits = kernels.product_hits(
         kernels.for_product(kernels.upload(x)), kernels.for_product(kernels.upload(y)), screen
     )
-    assert sorted(hits.x) == sorted(hits.y) == list(range(0, 600, 2))
+    assert sorted(hits.x[hits.x == hits.y]) == list(range(0, 600, 2))
+    assert len(hits.x) == (np.abs(x @ y.T) / samples >= 0.5).sum()
+
+
+def test_screening_allows_for_every_value_being_rounded_the_same_way(kernels):
+    # Each value of these unit vectors is +-1 / sqrt(samples), so no rounding error cancels.
+    for samples in range(4, 400, 2):
+        rows = kernels.for_product(kernels.upload(np.arange(samples)[None] % 2.0))
+        hits = kernels.product_hits(rows, rows, c.Screen(False, 3, np.array([1 - c.TIE])))
+        assert hits.n.tolist() == [samples]
 
 
 def test_labelled_maxima_carry_over_blocks_and_count_as_a_plain_step_down(kernels):

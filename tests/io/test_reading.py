@@ -100,6 +100,7 @@ def test_every_digit_survives(tmp_path, numbers, separator):
             CLEAN.removeprefix("gene\t").replace("\n", "\t\n", 1),
             "header may be one cell too far left",
         ),
+        ("s1\ts2\tgene\n1.5\t2\tA\n3\t4\tB\n", "Put the ids, 'gene', first"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
         (gzip.compress(CLEAN.encode(), mtime=0), "must end in .gz"),
     ],

@@ -111,7 +111,11 @@ def test_a_score_chosen_in_these_patients_is_called_optimistic(tmp_path):
 
 def test_features_without_a_cut_get_a_status_and_leave_the_fdr():
     expression, clinical = survival_tables()
-    expression.iloc[0], expression.iloc[1], expression.iloc[2] = 1, np.nan, np.arange(60) < 5
+    expression.iloc[0], expression.iloc[1], expression.iloc[2] = (
+        1,
+        np.nan,
+        1.0 * (np.arange(60) < 5),
+    )
     table = gepgpu.cutpoint(Cohort(expression.astype(float), clinical), **QUICK).table
     assert table.status[["g0", "g1", "g2", "g3"]].tolist() == ["no_cut", "missing", "no_cut", "ok"]
     assert table.q.notna().sum() == 9
