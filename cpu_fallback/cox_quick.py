@@ -3,6 +3,8 @@
 The derivatives of the log partial likelihood are sums, over events, of the cumulants of x in the
 risk set. With four of them a Householder step converges at fourth order, so most models need the
 sweep at zero, which has no exponential, and one more.
+
+A sweep is three plain loops (weights, risk sets, events), each small enough to stay in registers.
 """
 
 import math
@@ -13,6 +15,7 @@ from cpu_fallback import contract as c
 from cpu_fallback.contract import Floats, Indices
 from cpu_fallback.lanes import (
     Lanes,
+    Mask,
     any_lane,
     exp2,
     exponent,
@@ -28,6 +31,7 @@ from cpu_fallback.lanes import (
     store,
     where,
 )
+from cpu_fallback.tiles import new_tile
 
 LN2 = math.log(2)
 Five = tuple[Lanes, Lanes, Lanes, Lanes, Lanes]
@@ -49,11 +53,8 @@ def summarise(tile: Floats) -> tuple[Lanes, Lanes, Lanes]:
 
 
 @inline
-def enter(sums: Five, x: Lanes, beta2: Lanes, at_zero: bool) -> Five:
-    """Add a patient to the risk set's sums of w, w x, ..., w x^4, where w = 2^(beta2 x)."""
-    present = x == x
-    x = where(present, x, 0)
-    w = where(present, fill(1) if at_zero else exp2(beta2 * x), 0)
+def enter(sums: Five, x: Lanes, w: Lanes) -> Five:
+    """Add a patient to the risk set's sums of w, w x, ..., w x^4."""
     wx, xx = w * x, x * x
     wxx = w * xx
     return sums[0] + w, sums[1] + wx, sums[2] + wxx, sums[3] + wx * xx, sums[4] + wxx * xx
@@ -72,50 +73,61 @@ def blend(after: Five, before: Five, share: Lanes) -> Five:
 
 
 @inline
-def sweep(
-    tile: Floats,
-    patients: Indices,
-    bounds: Indices,
-    efron: bool,
-    centre: Lanes,
-    beta: Lanes,
-    at_zero: bool,
-) -> tuple[Lanes, Lanes, Lanes, Lanes, Lanes, Lanes, Lanes]:
-    """Events, the log-likelihood as ``rest - power * LN2``, the score, and cumulants 2 to 4."""
+def keep(table: Floats, event: int, sums: Five, counted: Mask) -> None:
+    store(table, 5 * event, where(counted, sums[0], 0))
+    store(table, 5 * event + 1, sums[1])
+    store(table, 5 * event + 2, sums[2])
+    store(table, 5 * event + 3, sums[3])
+    store(table, 5 * event + 4, sums[4])
+
+
+@inline
+def sum_risk_sets(x: Floats, w: Floats, bounds: Indices, efron: bool, table: Floats) -> None:
+    """Five rows of ``table`` for each event. The first is 0 in a lane that lacks its patient."""
     zero = fill(0)
     sums = (zero, zero, zero, zero, zero)
-    events = event_sum = k1 = k2 = k3 = k4 = power = zero
-    product = fill(1)  # of the denominators: one logarithm serves them all
-    beta2 = beta * (1 / LN2)
-    position = 0
+    position = event = 0
     for time in range(len(bounds)):
         first, end = bounds[time, 0], bounds[time, 1]
-        for i in range(position, first):
-            sums = enter(sums, load(tile, patients[np.uintp(i)]) - centre, beta2, at_zero)
-        before, tied = sums, zero
-        for i in range(first, end):
-            x = load(tile, patients[np.uintp(i)]) - centre
-            sums = enter(sums, x, beta2, at_zero)
-            tied += where(x == x, 1, 0)
-            event_sum += where(x == x, x, 0)
-        position = end
-        events += tied
-        for k in range(end - first):
-            s = blend(sums, before, k / where(tied > 0, tied, 1)) if efron and k > 0 else sums
-            counted = tied > k
-            denominator = where(counted, s[0], 1)
-            inverse = where(counted, 1 / denominator, 0)
-            m1, m2, m3, m4 = s[1] * inverse, s[2] * inverse, s[3] * inverse, s[4] * inverse
-            variance = m2 - m1 * m1
-            skew = m3 - m1 * (m2 + 2 * variance)
-            k1 += m1
-            k2 += variance
-            k3 += skew
-            k4 += m4 - m1 * (m3 + 3 * skew) - 3 * m2 * variance
-            product *= denominator
+        if end - first == 1:
+            for i in range(position, end):
+                sums = enter(sums, load(x, i), load(w, i))
+            keep(table, event, sums, load(w, first) > 0)
+        else:
+            for i in range(position, first):
+                sums = enter(sums, load(x, i), load(w, i))
+            before, tied = sums, zero
+            for i in range(first, end):
+                sums = enter(sums, load(x, i), load(w, i))
+                tied += where(load(w, i) > 0, 1, 0)
+            for k in range(end - first):
+                s = blend(sums, before, k / where(tied > 0, tied, 1)) if efron and k > 0 else sums
+                keep(table, event + k, s, tied > k)
+        position, event = end, event + end - first
+
+
+@inline
+def sum_cumulants(table: Floats) -> tuple[Lanes, Lanes, Lanes, Lanes, Lanes, Lanes]:
+    """Over events: the denominators' product as a number and a power of 2, and four cumulants."""
+    k1 = k2 = k3 = k4 = power = fill(0)
+    product = fill(1)  # one logarithm serves them all
+    for event in range(len(table) // 5):
+        counted = load(table, 5 * event) > 0
+        denominator = where(counted, load(table, 5 * event), 1)
+        inverse = where(counted, 1 / denominator, 0)
+        m1, m2 = load(table, 5 * event + 1) * inverse, load(table, 5 * event + 2) * inverse
+        m3, m4 = load(table, 5 * event + 3) * inverse, load(table, 5 * event + 4) * inverse
+        variance = m2 - m1 * m1
+        skew = m3 - m1 * (m2 + 2 * variance)
+        k1 += m1
+        k2 += variance
+        k3 += skew
+        k4 += m4 - m1 * (m3 + 3 * skew) - 3 * m2 * variance
+        product *= denominator
+        if event % 4 == 3:  # QUICK_MAX_COEF keeps four of them far from overflow
             power += exponent(product)
             product = mantissa(product)
-    return events, beta * event_sum - LN2 * log2(product), power, event_sum - k1, k2, k3, k4
+    return product, power, k1, k2, k3, k4
 
 
 @inline
@@ -145,18 +157,29 @@ def fit_quickly(
     beta = null_rest = null_power = fill(0)
     coef = information = lr = fill(np.nan)
     status = fill(c.NOT_CONVERGED)
+
+    x, w = new_tile(len(patients)), new_tile(len(patients))  # both 0 where a value is missing
+    for i in range(len(patients)):
+        value = load(tile, patients[i]) - centre
+        store(x, i, where(value == value, value, 0))
+        store(w, i, where(value == value, 1, 0))
+    events, event_sum, most = fill(0), fill(0), 0
+    for time in range(len(bounds)):
+        for i in range(bounds[time, 0], bounds[time, 1]):
+            events, event_sum, most = events + load(w, i), event_sum + load(x, i), most + 1
+    table = new_tile(5 * most)
+
     for iteration in range(c.QUICK_SWEEPS):
+        beta2 = beta * (1 / LN2)
+        for i in range(len(patients) if iteration else 0):
+            store(w, i, where(load(w, i) > 0, exp2(beta2 * load(x, i)), 0))
+        sum_risk_sets(x, w, bounds, efron, table)
+        product, power, k1, k2, k3, k4 = sum_cumulants(table)
+        # The log-likelihood is rest - power * LN2.
+        rest, score = beta * event_sum - LN2 * log2(product), event_sum - k1
         if iteration == 0:
-            events, rest, power, score, k2, k3, k4 = sweep(
-                tile, patients, bounds, efron, centre, beta, True
-            )
             null_rest, null_power = rest, power
-            store(fits, c.EVENTS, events)
             store(fits, c.SCORE, score * score / k2)
-        else:
-            events, rest, power, score, k2, k3, k4 = sweep(
-                tile, patients, bounds, efron, centre, beta, False
-            )
         active &= k2 > c.QUICK_MIN_VARIANCE * events * spread * spread
         step = householder_step(score, k2, k3, k4, 3 / spread + fabs(beta))
         done = active & (fabs(step) * spread < c.QUICK_LAST_STEP)
@@ -170,6 +193,7 @@ def fit_quickly(
             break
         beta = where(active, beta + step, 0)
     store(fits, c.N, n)
+    store(fits, c.EVENTS, events)
     store(fits, c.COEF, coef)
     store(fits, c.SE, 1 / sqrt(information))
     store(fits, c.LR, where(lr < 0, 0, lr))

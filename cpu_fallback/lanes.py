@@ -180,10 +180,11 @@ def exp2(x: Lanes) -> Lanes:
     """2 ** x within 1e-14, for |x| < 1000. libm's would be called one lane at a time."""
     biased = x + _BIAS
     fraction = x - (biased - _BIAS)
-    series = fill(_EXP2_SERIES[0])
-    for k in range(1, len(_EXP2_SERIES)):
-        series = series * fraction + _EXP2_SERIES[k]
-    return series * _low_bits_as_exponent(biased)
+    # Two short chains of multiplications overlap, where one long one would wait on itself.
+    square, odd, even = fraction * fraction, fill(_EXP2_SERIES[0]), fill(_EXP2_SERIES[1])
+    for k in range(2, len(_EXP2_SERIES), 2):
+        odd, even = odd * square + _EXP2_SERIES[k], even * square + _EXP2_SERIES[k + 1]
+    return (odd * fraction + even) * _low_bits_as_exponent(biased)
 
 
 def _row_pointer(context: Any, builder: Any, signature: Any, args: Any) -> Any:

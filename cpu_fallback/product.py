@@ -55,7 +55,8 @@ class UnitRows(NamedTuple):
     def permuted(self, permutation: Indices) -> "UnitRows":
         values = self.values.take(permutation, axis=1)
         values.flags.writeable = self.values.flags.writeable  # or Numba would compile again
-        padded = np.append(permutation, np.arange(len(permutation), self.rounded.shape[1]))
+        padded = np.arange(self.rounded.shape[1])
+        padded[: len(permutation)] = permutation
         unit, rounded = self.unit.take(permutation, axis=1), self.rounded.take(padded, axis=1)
         return self._replace(values=values, unit=unit, rounded=rounded)
 

@@ -144,7 +144,7 @@ def ranking(chi2: Floats) -> Counts:
     order = np.argsort(-chi2)
     ranked = np.nan_to_num(chi2[order], nan=-1)
     places = np.cumsum(-np.diff(ranked, prepend=ranked[:1]) > c.TIE * (1 + np.abs(ranked)))
-    return np.sort(places * len(order) + order) % max(len(order), 1)
+    return np.asarray(np.sort(places * len(order) + order) % max(len(order), 1))
 
 
 def estimates(fits: Floats) -> dict[str, Any]:

@@ -26,7 +26,7 @@ def test_with_no_comparable_pair_it_is_undefined_and_not_0():
 
 
 @pytest.mark.parametrize(
-    "wanted", answers("concordance").itertuples(), ids=lambda w: f"{w.feature}-{w.time}"
+    "wanted", list(answers("concordance").itertuples()), ids=lambda w: f"{w.feature}-{w.time}"
 )
 def test_c_and_its_error_equal_r(wanted):
     expression, clinical = cox_inputs()
