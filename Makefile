@@ -28,10 +28,7 @@ lint: .venv/with-lint
 	$(BIN)/lint-imports
 
 bench: .venv/with-bench
-	$(BIN)/python -m benchmarks.peers
-	$(BIN)/python -m benchmarks.loading
-	$(BIN)/python -m benchmarks.memory
-	$(BIN)/python -m benchmarks.scale
+	$(BIN)/python -m benchmarks $(SECTIONS)
 
 test-gpu: $(GPU_SETUP)
 	$(GPU_PYTHON) -m pytest $(PARALLEL) --gpu -m "not install"
@@ -43,7 +40,7 @@ sanitize-gpu: $(GPU_SETUP)
 	done
 
 bench-gpu: $(GPU_SETUP)
-	$(GPU_PYTHON) -m benchmarks.gpu
+	$(GPU_PYTHON) -m benchmarks gpu
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

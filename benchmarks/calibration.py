@@ -1,16 +1,15 @@
-"""What discover and cutpoint report on cohorts with no signal: python -m benchmarks.calibration"""
+"""What discover and cutpoint report on cohorts with no signal"""
 
 import multiprocessing
-import sys
 
 import numpy as np
 import pandas as pd
 
 import gepgpu
-from benchmarks import jobs
+from benchmarks.cohorts import frame
+from benchmarks.measure import ONE_THREAD, header, row
 
-GENES, PATIENTS = 500, 105
-ONE_THREAD = {"backend": "cpu", "threads": 1}
+COHORTS, GENES, PATIENTS = 800, 500, 105
 
 
 def null_cohort(seed):
@@ -20,7 +19,7 @@ def null_cohort(seed):
     if seed % 2:
         values += random.normal(size=(10, PATIENTS))[np.arange(GENES) % 10]
     time, end = random.exponential(60, PATIENTS), random.uniform(10, 70, PATIENTS)
-    expression = jobs.frame(values)
+    expression = frame(values)
     outcome = {"time": np.minimum(time, end).round(1), "event": (time <= end).astype(int)}
     return gepgpu.Cohort(expression, pd.DataFrame(outcome, expression.columns))
 
@@ -42,14 +41,9 @@ def measure(seed):
     }
 
 
-def main(cohorts):
-    jobs.describe_machine()
+def lines():
     with multiprocessing.get_context("spawn").Pool() as pool:
-        table = pd.DataFrame(pool.map(measure, range(cohorts))).astype(float)
-    print("| | Independent genes | Correlated genes |\n|---|--:|--:|")
+        table = pd.DataFrame(pool.map(measure, range(COHORTS))).astype(float)
+    yield header("", "Independent genes", "Correlated genes")
     for name, column in table.items():
-        print(f"| {name} | {column[::2].mean():.3f} | {column[1::2].mean():.3f} |")
-
-
-if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 800)
+        yield row(name, f"{column[::2].mean():.3f}", f"{column[1::2].mean():.3f}")

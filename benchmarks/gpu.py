@@ -1,56 +1,60 @@
-"""Whole API calls on the GPU, against the CPU path on every core: python -m benchmarks.gpu
+"""The GPU, against the CPU path on every core and the peers that run on a card
 
 Transfers are included, and the two back ends must give the same tables.
 """
 
+import importlib.util
+from contextlib import ExitStack
 from functools import partial
 
 import pandas as pd
 
 import gepgpu
-from benchmarks import jobs
+from benchmarks import jobs, measure
+from benchmarks.measure import duration, header, row
+from benchmarks.peers import correlation, two_class
+from benchmarks.peers.trial import enter_peers
+from gepgpu.engine.backend import find_gpu
 
-REPEATS = 5
+# Each job, its target on an H100, and its peers.
+RACES = [
+    (jobs.CHALLENGE, "0.5 s", []),
+    (jobs.PERMUTED, "2 s", []),
+    (jobs.WHOLE_ARRAYS, "0.5 s", [correlation.widestats_pairs, correlation.tensorqtl_trans]),
+    (jobs.SCAN, "", []),
+    (jobs.ADJUSTED, "", []),
+    (jobs.DRAWS, "", []),
+    (jobs.DISCOVER, "", []),
+    (jobs.CUTPOINT, "", []),
+    (jobs.CORRELATE, "", [correlation.tensorqtl_cis]),
+    (jobs.COMPARE, "", [two_class.widestats_maxt]),
+]
 
 
-def cases():
-    tables = jobs.survival_tables(jobs.PROBES, 559)
-    yield "`scan`, 54,675 x 559", partial(jobs.scan, tables)
-    adjusted = partial(jobs.scan, jobs.with_covariates(tables), adjust=jobs.COVARIATES)
-    yield "The same, with three covariates", adjusted
-    yield "The same, with 1,000 permuted scans", partial(jobs.scan, tables, permutations=1000)
-    yield (
-        "`challenge`, a million draws from that pool",
-        partial(jobs.challenge, tables, draws=10**6),
+def torch_has_a_card():
+    return (
+        importlib.util.find_spec("torch") and importlib.import_module("torch").cuda.is_available()
     )
-    tables = jobs.survival_tables(70, 275)
-    yield (
-        "`challenge`, all quintuplets of 70, 275 patients",
-        partial(jobs.challenge, tables, exhaustive=True),
-    )
-    cohort = partial(gepgpu.Cohort, *jobs.survival_tables(jobs.PROBES, 105))
-    yield "`discover`, 54,675 x 105", lambda **options: gepgpu.discover(cohort(), **options)
-    yield "`cutpoint`, all of those genes", lambda **options: gepgpu.cutpoint(cohort(), **options)
-    tables = jobs.copy_number_tables(jobs.PROBES, jobs.PROBES, 92)
-    yield "`correlate`, 54,675 x 92 x 1,000 permutations", partial(jobs.correlate, tables)
-    all_pairs = partial(
-        jobs.correlate, jobs.copy_number_tables(jobs.PROBES, 244_000, 92), all_pairs=True
-    )
-    yield "`--all-pairs`, 54,675 x 244,000 x 92", partial(all_pairs, permutations=0)
-    yield "The same, with 5 permutations", partial(all_pairs, permutations=5)
 
 
-def main():
-    print(gepgpu.doctor())
-    jobs.describe_machine()
-    print("| Job | GPU | CPU, every core | Ratio |\n|---|--:|--:|--:|")
-    for name, call in cases():
-        gpu, on_gpu = jobs.timed(partial(call, backend="gpu"), REPEATS)
-        cpu, on_cpu = jobs.timed(partial(call, backend="cpu"), 1)
-        for table, values in on_cpu.tables.items():
-            pd.testing.assert_frame_equal(on_gpu.tables[table], values, rtol=1e-9, atol=1e-9)
-        print(f"| {name} | {gpu:.3g} s | {cpu:.3g} s | {cpu / gpu:.1f}x |", flush=True)
+def race(job, peers, size=1):
+    """The cells of the GPU, the CPU and the peers."""
+    tables = job.tables(size)
+    gpu, cpu = (partial(job.run, tables, backend=backend) for backend in ("gpu", "cpu"))
+    result = gpu()
+    for name, table in cpu().tables.items():
+        pd.testing.assert_frame_equal(result.tables[name], table, rtol=1e-9, atol=1e-9)
+    peers = [partial(peer, device="cuda") for peer in peers if torch_has_a_card()]
+    with ExitStack() as stack:
+        trials, _ = enter_peers(stack, peers, tables, result)
+        ours, *theirs = measure.in_turn(gpu, *(trial.call for trial in trials))
+    others = (f"{t.name} {duration(s / t.share)}" for t, s in zip(trials, theirs, strict=True))
+    return duration(ours), duration(*measure.in_turn(cpu, repeats=1)), "; ".join(others)
 
 
-if __name__ == "__main__":
-    main()
+def lines():
+    gpu = find_gpu()
+    yield f"\n```\n{gepgpu.doctor()}\n```" if gpu.kernels else f"\nNo GPU: {gpu.finding}."
+    yield header("Job", "H100 target", "GPU", "CPU, every core", "Peers on the GPU")
+    for job, target, peers in RACES:
+        yield row(job.title, target, *(race(job, peers) if gpu.kernels else ["not measured"] * 3))

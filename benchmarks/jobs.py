@@ -1,118 +1,91 @@
-"""The benchmark jobs: simulated inputs, and the whole API call on them, ``Cohort`` included."""
+"""The benchmark jobs: whole API calls from DataFrames, ``Cohort`` and its checks included."""
 
-import platform
-import statistics
-import subprocess
-import time
-from importlib import metadata
-from pathlib import Path
-from timeit import timeit
-
-import numpy as np
-import pandas as pd
+import math
+from collections.abc import Callable
+from typing import NamedTuple
 
 import gepgpu
+from benchmarks import cohorts
+from benchmarks.cohorts import PROBES
 
-PROBES = 54_675  # an Affymetrix U133 Plus 2.0 array
-COVARIATES = ["age", "sex", "index"]
-
-
-def frame(values, prefix="g"):
-    rows, columns = values.shape
-    index = [f"{prefix}{i}" for i in range(rows)]
-    return pd.DataFrame(values, index, [f"s{i}" for i in range(columns)], copy=False)
+MIN_R = 0.5
 
 
-def survival_tables(genes, patients):
-    """Skewed genes that load on a shared risk factor. Times are days; half are events."""
-    random = np.random.default_rng(0)
-    risk = random.normal(size=patients)
-    values = 6 + random.gamma(8, 0.35, (genes, patients))
-    values += random.normal(0, 0.25, (genes, 1)) * risk
-    days, end = random.exponential(2000 * np.exp(-0.6 * risk)), random.uniform(0, 3500, patients)
-    expression = frame(values)
-    outcome = {"time": np.minimum(days, end).round(), "event": (days <= end).astype(int)}
-    return expression, pd.DataFrame(outcome, expression.columns)
+class Job(NamedTuple):
+    """``tables`` makes the inputs at some multiple of the usual size, and ``run`` takes them."""
+
+    title: str
+    tables: Callable
+    run: Callable
 
 
-def with_covariates(tables):
-    """Two that are noise, and a prognostic index."""
-    expression, clinical = tables
-    random, n = np.random.default_rng(1), len(clinical)
-    index = -np.log1p(clinical.time) / 2 + random.normal(size=n)
-    more = {"age": random.normal(60, 10, n), "sex": random.integers(2, size=n), "index": index}
-    return expression, clinical.assign(**more)
+def _on_cohort(analysis, **fixed):
+    return lambda tables, **options: analysis(gepgpu.Cohort(*tables), **fixed | options)
 
 
-def copy_number_tables(genes, loci, samples):
-    """Every locus is distinct. One gene in ten follows its own."""
-    random = np.random.default_rng(0)
-    expression = random.normal(8, 1, (genes, samples))
-    copy_number = random.normal(0, 0.3, (loci, samples))
-    expression[::10] += 2 * copy_number[:genes:10]
-    return frame(expression), frame(copy_number)
+def _correlate(**fixed):
+    def run(tables, **options):
+        return gepgpu.correlate(gepgpu.Cohort(tables[0]), copy_number=tables[1], **fixed | options)
+
+    return run
 
 
-def two_class_tables(genes, cases, controls):
-    """One gene in a hundred differs, by up to five standard deviations."""
-    random = np.random.default_rng(0)
-    values = 6 + random.gamma(8, 0.35, (genes, cases + controls))
-    values[::100, :cases] += random.uniform(-5, 5, (len(values[::100]), 1))
-    expression = frame(values)
-    return expression, pd.DataFrame(
-        {"class": ["case"] * cases + ["control"] * controls}, expression.columns
+def _genome(patients):
+    return lambda size=1: cohorts.survival_tables(round(size * PROBES), patients)
+
+
+def _pool(size=1):
+    genes = min(range(5, 200), key=lambda n: abs(math.comb(n, 5) - size * math.comb(70, 5)))
+    return cohorts.survival_tables(genes, 275)
+
+
+def _all_pairs(genes, loci):
+    return Job(
+        f"`correlate --all-pairs`, {genes:,} x {loci:,} x 92",
+        lambda size=1: cohorts.copy_number_tables(genes, round(size * loci), 92),
+        _correlate(all_pairs=True, permutations=0, min_r=MIN_R),
     )
 
 
-def acgh_table(probes):
-    """One tumour, with 60 events of 5 to 5,000 probes."""
-    random, level = np.random.default_rng(0), np.zeros(probes)
-    for start in random.integers(probes, size=60):
-        level[start : start + int(5 * 1000 ** random.random())] += random.choice([-0.7, 0.4, 1])
-    values = (level + 0.18 * random.standard_t(8, probes)).round(4)
-    shares = np.cumsum(np.linspace(5, 1, 23))
-    chromosome = 1 + np.searchsorted(shares / shares[-1], np.arange(probes) / probes)
-    columns = {"chromosome": chromosome, "position": 10_000 * np.arange(probes), "s0": values}
-    return pd.DataFrame(columns, [f"p{i}" for i in range(probes)])
+_FIRST_FIVE = [f"g{i}" for i in range(5)]
 
-
-def scan(tables, **options):
-    return gepgpu.scan(gepgpu.Cohort(*tables), **options)
-
-
-def challenge(tables, **options):
-    return gepgpu.challenge(gepgpu.Cohort(*tables), signature=tables[0].index[:5], **options)
-
-
-def correlate(tables, **options):
-    return gepgpu.correlate(gepgpu.Cohort(tables[0]), copy_number=tables[1], **options)
-
-
-def timed(call, repeats):
-    """The median seconds of ``repeats`` warm calls, and the last one's result."""
-    call()
-    seconds = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        result = call()
-        seconds.append(time.perf_counter() - start)
-    return statistics.median(seconds), result
-
-
-def in_turn(*calls, repeats=5):
-    """Each one's median warm seconds, and its result. Taking turns keeps noise from favouring one."""
-    results = [call() for call in calls]
-    seconds = [[timeit(call, number=1) for call in calls] for _ in range(repeats)]
-    return np.median(seconds, axis=0), results
-
-
-def describe_machine(*packages):
-    lines = Path("/proc/cpuinfo").read_text().splitlines() if platform.system() == "Linux" else []
-    processor = next(
-        (line.split(": ")[1] for line in lines if "model name" in line), platform.machine()
-    )
-    commit = subprocess.getoutput("git describe --always --dirty 2>/dev/null") or "unknown"
-    versions = ", ".join(
-        f"{name} {metadata.version(name)}" for name in ("numpy", "numba", "pandas", *packages)
-    )
-    print(f"{processor}; Python {platform.python_version()}, {versions}; commit {commit}\n")
+SCAN = Job("`scan`, 54,675 x 559", _genome(559), _on_cohort(gepgpu.scan))
+ADJUSTED = Job(
+    "`scan`, the same with three covariates",
+    lambda size=1: cohorts.with_covariates(SCAN.tables(size)),
+    _on_cohort(gepgpu.scan, adjust=cohorts.COVARIATES),
+)
+PERMUTED = Job(
+    "`scan`, 1,000 permutations of 54,675 x 559",
+    SCAN.tables,
+    _on_cohort(gepgpu.scan, permutations=1000),
+)
+CHALLENGE = Job(
+    "`challenge`, 12,103,014 quintuplets x 275",
+    _pool,
+    _on_cohort(gepgpu.challenge, signature=_FIRST_FIVE, exhaustive=True),
+)
+DRAWS = Job(
+    "`challenge`, a million draws from 54,675 x 559",
+    SCAN.tables,
+    _on_cohort(gepgpu.challenge, signature=_FIRST_FIVE, draws=10**6),
+)
+DISCOVER = Job("`discover`, 54,675 x 105", _genome(105), _on_cohort(gepgpu.discover))
+CUTPOINT = Job("`cutpoint`, 54,675 x 105", _genome(105), _on_cohort(gepgpu.cutpoint))
+CORRELATE = Job(
+    "`correlate`, 54,675 x 92 x 1,000",
+    lambda size=1: cohorts.copy_number_tables(*[round(size * PROBES)] * 2, 92),
+    _correlate(permutations=1000),
+)
+ALL_PAIRS = _all_pairs(10_000, 40_000)
+WHOLE_ARRAYS = _all_pairs(PROBES, 244_000)
+COMPARE = Job(
+    "`compare`, 12,625 x 48 x 10,000",
+    lambda size=1: cohorts.two_class_tables(round(size * 12_625), 38, 10),
+    _on_cohort(gepgpu.compare),
+)
+SEGMENT = Job(
+    "`segment`, 244,000 probes",
+    lambda size=1: cohorts.acgh_table(round(size * 244_000)),
+    lambda table, **options: gepgpu.segment(copy_number=table, **options),
+)

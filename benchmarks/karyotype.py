@@ -10,16 +10,17 @@ import numpy as np
 import pandas as pd
 
 import gepgpu
-from benchmarks import jobs
+from benchmarks import measure
 
 SEEDS = 3
 
 
 def main(cohorts):
-    jobs.describe_machine()
+    print(measure.machine())
     print(
-        "| Cohort, threshold | Arms | Always normal | `paper` | `best` | Shuffled "
-        "|\n|---|--:|--:|--:|--:|--:|"
+        measure.header(
+            "Cohort, threshold", "Arms", "Always normal", "`paper`", "`best`", "Shuffled"
+        )
     )
     for name, threshold in ("cptac_ucec", 0.2), ("tcga_gbm", 0.2), ("tcga_gbm", 0.45):
         folder = cohorts / name
@@ -50,11 +51,8 @@ def main(cohorts):
         paper, best, shuffled = map(pd.DataFrame, runs.values())
         cells = [f"{x.accuracy.mean():.3f} / {x.mcc.mean():.2f}" for x in (paper, best)]
         called = f"{shuffled.regions_called.map(len).sum()} of {39 * SEEDS}"
-        print(
-            f"| {name}, {threshold} | {len(best.regions_pooled[0])} | "
-            f"{best.accuracy_always_normal[0]:.3f} | {' | '.join(cells)} | {called} |",
-            flush=True,
-        )
+        arms, normal = len(best.regions_pooled[0]), f"{best.accuracy_always_normal[0]:.3f}"
+        print(measure.row(f"{name}, {threshold}", arms, normal, *cells, called), flush=True)
 
 
 if __name__ == "__main__":

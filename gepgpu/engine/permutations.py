@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 
@@ -31,7 +32,7 @@ class Permutations:
     def batches(self, most: int = CHUNK) -> Iterator[Indices]:
         """Yield (at most ``most``, samples) arrays, ``count`` rows in all."""
         identity, end = np.arange(self.samples, dtype=np.int32), self.first + self.count
-        size = min(max(BATCH_CELLS // self.samples, 1), most)
+        size = min(self._size, most)
         for start in range(self.first, end, CHUNK):
             random = np.random.default_rng([self.seed, start])
             for left in range(min(CHUNK, end - start), 0, -size):
@@ -42,6 +43,16 @@ class Permutations:
                     )
                     batch[:, np.argsort(self.strata, kind="stable")] = grouped
                 yield batch
+
+    def joined(self, most: int) -> Iterator[Indices]:
+        """The same in batches as large as memory allows, where one permutation is little work."""
+        batches = self.batches(most)
+        for first in batches:
+            yield np.concatenate([first, *islice(batches, most // min(most, self._size) - 1)])
+
+    @property
+    def _size(self) -> int:
+        return min(max(BATCH_CELLS // self.samples, 1), CHUNK)
 
     @property
     def chunks(self) -> range:

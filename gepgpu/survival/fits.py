@@ -87,7 +87,8 @@ class _FitOne:
         row = site.kernels.upload(self.values[None])
         if self.permutations is None:
             return (site.kernels.cox_fit(row, self.risk_sets),)
-        batches = self.permutations.of_chunks(block).batches()
+        most = site.block_size(Cost(16 * self.permutations.samples, 1, fewest=1))
+        batches = self.permutations.of_chunks(block).joined(most)
         return self.merge(
             [(site.kernels.cox_maxima(row, self.risk_sets, b, c.LR),) for b in batches]
         )

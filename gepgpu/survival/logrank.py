@@ -105,7 +105,8 @@ class _Permuted:
     permutations: Permutations
 
     def __call__(self, site: Site, block: range) -> tuple[Floats]:
-        batches = self.permutations.of_chunks(block).batches()
+        most = site.block_size(Cost(16 * self.permutations.samples, 1, fewest=1))
+        batches = self.permutations.of_chunks(block).joined(most)
         return self.merge([(searched(site, self.timeline, batch, self.cuts),) for batch in batches])
 
     def merge(self, parts: Sequence[tuple[Floats]]) -> tuple[Floats]:

@@ -1,0 +1,64 @@
+"""What the CUDA path moves and launches, and its registers
+
+The real kernels run on the host, in the tests' stand-in for CuPy, so these are counts and no times.
+"""
+
+import sys
+
+import pytest
+
+from benchmarks import jobs
+from benchmarks.measure import header, row
+from gepgpu.cuda import program
+from gepgpu.engine.backend import find_gpu
+from tests.emulator import stand_in
+from tests.emulator.compiler import compile_for, usage
+
+ARCHITECTURES = "sm_80", "sm_90"
+# Each job, and the share of its size that the host can emulate in a few seconds.
+SHARES = [
+    (jobs.SCAN, 1),
+    (jobs.ADJUSTED, 0.2),
+    (jobs.PERMUTED, 0.005),
+    (jobs.CHALLENGE, 0.05),
+    (jobs.DISCOVER, 0.02),
+    (jobs.CUTPOINT, 1),
+    (jobs.CORRELATE, 0.2),
+    (jobs.ALL_PAIRS, 0.1),
+    (jobs.COMPARE, 1),
+]
+
+
+def emulated(job, size):
+    tables, records = job.tables(size), (stand_in.uploads, stand_in.launches, stand_in.downloads)
+    for record in records:
+        record.clear()
+    job.run(tables, backend="gpu", threads=1)
+    matrices = sum(table.to_numpy().nbytes for table in tables if table.columns[0] == "s0")
+    up, down = sum(stand_in.uploads), sum(stand_in.downloads)
+    megabytes = [f"{value / 1e6:,.2f}" for value in (matrices, up, down)]
+    return *megabytes, len(stand_in.launches)
+
+
+def lines():
+    yield header("Job", "Share", "Matrices, MB", "Up, MB", "Down, MB", "Launches")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(sys.modules, "cupy", stand_in)
+        patch.setattr(stand_in.card, "advertised", 80 * 10**9)
+        find_gpu.cache_clear()
+        assert find_gpu().kernels
+        for job, size in SHARES:
+            yield row(job.title, f"{100 * size:g}%", *emulated(job, size))
+    find_gpu.cache_clear()
+
+    yield header(
+        "Source", f"Registers of each kernel, {' / '.join(ARCHITECTURES)}", "Spills", text=2
+    )
+    for unit in program.unit_names():
+        uses = [usage(compile_for(unit, architecture)) for architecture in ARCHITECTURES]
+        registers = (
+            f"`{name}` {' / '.join(str(use[name].registers) for use in uses)}"
+            for name in sorted(uses[0])
+        )
+        spilled = sum(kernel.local_bytes for use in uses for kernel in use.values())
+        yield row(f"`{unit}`", ", ".join(registers), spilled)
