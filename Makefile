@@ -13,13 +13,17 @@ GPU_SETUP := $(shell $(PYTHON) -c "import $(GPU_NEEDS)" 2>/dev/null || echo $(GP
 GPU_PYTHON := $(if $(GPU_SETUP),$(GPU_VENV)/bin/python,$(PYTHON))
 endif
 
-.PHONY: demo test lint bench test-gpu sanitize-gpu bench-gpu
+.PHONY: demo test test-install lint bench test-gpu sanitize-gpu bench-gpu
 
 demo: .venv/installed
 	$(BIN)/gepgpu demo --out demo-output
 
 test: .venv/with-test
-	$(BIN)/python -m pytest $(PARALLEL)
+	$(BIN)/python -m pytest $(PARALLEL) -m "not install"
+
+# Builds and installs the package as a user and as the container would, so it needs a package index.
+test-install: .venv/with-test
+	$(BIN)/python -m pytest $(PARALLEL) -m install
 
 lint: .venv/with-lint
 	$(BIN)/ruff check .

@@ -1,3 +1,4 @@
+import gc
 import sys
 from pathlib import Path
 
@@ -32,6 +33,10 @@ def pytest_sessionstart(session):
         import cupy
 
         cupy.cuda.set_allocator(None)  # within a pool, an overrun lands in valid memory
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection walks all the libraries that the tests import
 
 
 @pytest.fixture

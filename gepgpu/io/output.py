@@ -58,8 +58,8 @@ def check_folder(
             )
         if lost := PRECIOUS.intersection(file.name for file in present).difference(names, replaced):
             raise InputError(
-                f"{folder} holds {examples(lost)} and what goes with it, which another command's "
-                "results do not replace. Choose another --out."
+                f"{folder} holds {examples(sorted(lost))} and what goes with it, which another "
+                "command's results do not replace. Choose another --out."
             )
         foreign = [file.name for file in present if written.get(file.name, "") != _hash(file)]
     if foreign:

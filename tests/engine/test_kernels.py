@@ -154,12 +154,16 @@ def test_a_tally_of_generated_sets_is_brute_force(kernels):
         np.testing.assert_allclose(tally.best.chi2, chi2[0, tally.best.rivals])
 
 
-def scipy_r(x, y, ranked):
-    both = ~np.isnan(x + y)
-    if both.sum() < 3 or np.ptp(x[both]) == 0 or np.ptp(y[both]) == 0:
-        return np.nan
-    a, b = (stats.rankdata(v[both]) if ranked else v[both] for v in (x, y))
-    return np.corrcoef(a, b)[0, 1]
+def plain_r(x, y, ranked):
+    """Along the last axis, on the samples that both have. NaN for under three, or a constant."""
+    a, b = x + 0 * y, y + 0 * x
+    if ranked:
+        a, b = (pd.DataFrame(v.reshape(-1, v.shape[-1])).rank(axis=1).to_numpy() for v in (a, b))
+    a, b = (np.ma.masked_invalid(v.reshape(np.broadcast(x, y).shape)) for v in (a, b))
+    defined = (a.count(axis=-1) >= 3) & (a.ptp(axis=-1) > 0) & (b.ptp(axis=-1) > 0)
+    a, b = a.anom(axis=-1), b.anom(axis=-1)
+    r = (a * b).sum(axis=-1) / np.sqrt((a * a).sum(axis=-1) * (b * b).sum(axis=-1))
+    return np.where(defined.filled(False), r.data, np.nan)
 
 
 def awkward_rows(rows, ranked, seed):
@@ -175,15 +179,11 @@ def test_paired_correlations_and_their_counts(kernels, ranked):
     x, y = awkward_rows(131, ranked, 0), awkward_rows(131, ranked, 1)
     rows = kernels.upload(x), kernels.upload(y)
     r, n = kernels.paired_r(*rows, ranked)
-    np.testing.assert_allclose(
-        r, [scipy_r(a, b, ranked) for a, b in zip(x, y, strict=True)], atol=1e-10
-    )
+    np.testing.assert_allclose(r, plain_r(x, y, ranked), atol=1e-10)
     assert n.tolist() == (~np.isnan(x + y)).sum(axis=1).tolist()
 
     (permutations,) = Permutations(7, 13, 0).batches()
-    permuted = np.array(
-        [scipy_r(a[p], b, ranked) for a, b in zip(x, y, strict=True) for p in permutations]
-    )
+    permuted = plain_r(x[:, permutations], y[:, None], ranked).ravel()
     crowded = permuted[0] + np.arange(-4, 5) * 1e-7
     thresholds = np.sort([*np.linspace(-1, 1, 41), *crowded]) - c.TIE
     counts = kernels.paired_counts(*rows, ranked, permutations, thresholds)
@@ -199,7 +199,7 @@ def test_product_hits_and_their_counts(kernels, ranked):
 
     def every_r(x):
         enough = (~np.isnan(x)).astype(int) @ ~np.isnan(y.T) >= 5
-        return np.where(enough, [[scipy_r(a, b, ranked) for b in y] for a in x], np.nan)
+        return np.where(enough, plain_r(x[:, None], y, ranked), np.nan)
 
     hits, r = kernels.product_hits(*rows, screen), every_r(x)
     expected = np.argwhere(np.abs(r) >= screen.thresholds[0]).tolist()
@@ -219,15 +219,9 @@ def test_screening_loses_no_hit_among_outliers_ties_and_missing_values(kernels, 
     for values in x, y:
         values[::3] = values[::3] > 0
         values[random.random(values.shape) < missing] = np.nan
-    a, b = x[:, None] + 0 * y, y + 0 * x[:, None]  # each pair, on the samples that both have
+    r = plain_r(x[:, None], y, ranked)
     if ranked:
-        x, y, a, b = (
-            pd.DataFrame(v.reshape(-1, 24)).rank(axis=1).to_numpy().reshape(v.shape).copy()
-            for v in (x, y, a, b)
-        )
-    a, b = (np.ma.masked_invalid(v).anom(axis=2) for v in (a, b))
-    r = (a * b).sum(axis=2) / np.sqrt((a * a).sum(axis=2) * (b * b).sum(axis=2))
-    r = r.filled(0) * (a.count(axis=2) >= 3)
+        x, y = (stats.rankdata(values, axis=1, nan_policy="omit") for values in (x, y))
     rows = kernels.for_product(kernels.upload(x)), kernels.for_product(kernels.upload(y))
     hits = kernels.product_hits(*rows, c.Screen(ranked, 3, np.array([0.5 - c.TIE])))
     expected = np.argwhere(np.abs(r) >= 0.5 - c.TIE)

@@ -198,7 +198,7 @@ def test_peak_memory_is_set_by_the_limit_and_not_by_the_matrix(tmp_path, monkeyp
 
     peak(30)
     # Each row has 3,200 bytes of values. Its id, position and results must be held.
-    assert peak(3000) - peak(600) < 2400 * 800
+    assert peak(1800) - peak(600) < 1200 * 800
 
 
 def test_copy_number_as_a_labelled_array():
