@@ -33,6 +33,9 @@ class Account:
         if len(samples):
             self.dropped.setdefault(reason, []).extend(samples)
 
+    def not_yet_dropped(self, samples: pd.Index) -> pd.Index:
+        return samples[~samples.isin([name for names in self.dropped.values() for name in names])]
+
     def include(self, other: "Account", prefix: str = "") -> None:
         for reason, samples in other.dropped.items():
             self.drop(prefix + reason, pd.Index(samples))
@@ -144,7 +147,7 @@ def join(
     if offer or len(shared) < GOOD_MATCH * smaller:
         account.notes.append(f"{few} {offer}".strip())
     account.drop(f"not in {right_source}", only_left)
-    account.drop(f"not in {left_source}", only_right)
+    account.drop(f"not in {left_source}", account.not_yet_dropped(only_right))
     return shared
 
 

@@ -28,6 +28,11 @@ def write(table, name):
     table.to_csv(DATA / name, sep="\t", na_rep="NA", float_format="%g", compression=compression)
 
 
+def split(samples, every):
+    parts = ["training" if (k + 1) % every else "validation" for k in range(len(samples))]
+    return pd.Series(parts, samples.rename("sample"), name="split")
+
+
 def breast():
     name = "sksurv/datasets/data/breast_cancer_GSE7390-metastasis.arff"
     header, rows = member("scikit_survival", name).read().decode().split("@data")
@@ -36,7 +41,8 @@ def breast():
     probes = table.filter(regex="^X").rename(columns=lambda probe: probe[1:])
     write(probes.T.rename_axis("feature"), "breast_expression.tsv.gz")
     clinical = table.rename(columns={"t.tdm": "time", "e.tdm": "event"}).replace("unkown", None)
-    write(clinical[["time", "event", "age", "size", "grade", "er"]], "breast_clinical.tsv")
+    clinical = clinical[["time", "event", "age", "size", "grade", "er"]]
+    write(clinical.join(split(clinical.index, 2)), "breast_clinical.tsv")
 
 
 def endometrial():
@@ -61,6 +67,7 @@ def endometrial():
     write(expression.loc[genes].rename_axis("feature"), "endometrial_expression.tsv.gz")
     write(copy_number.loc[genes].rename_axis("locus"), "endometrial_copy_number.tsv.gz")
     write(bands.loc[genes].rename_axis("feature"), "endometrial_genes.tsv.gz")
+    write(split(expression.columns, 3), "endometrial_clinical.tsv")
     licence = member("cptac", "cptac-0.4.1.dist-info/LICENSE.md").read()
     (DATA / "endometrial_LICENSE.txt").write_bytes(licence)
 

@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -12,16 +13,17 @@ from tests.conftest import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLES = [
-    pytest.param(language, code, id=page.stem)
+    pytest.param(re.findall(r"```(sh|python)\n(.*?)```", text, re.S), id=page.stem)
     for page in PAGES
-    for language, code in re.findall(r"```(sh|python)\n(.*?)```", page.read_text("utf-8"), re.S)
-    if "demo-output/inputs" in code
+    if "demo-output/inputs" in (text := page.read_text("utf-8"))
 ]
 
 
-@pytest.mark.parametrize(("language", "code"), EXAMPLES)
-def test_an_example(language, code, tmp_path, monkeypatch):
-    if re.search("discover|cutpoint|score", code):
+@pytest.mark.parametrize("blocks", EXAMPLES)
+def test_a_pages_examples(blocks, tmp_path, monkeypatch):
+    if not blocks[0][1].startswith("cd demo-output/inputs"):
+        blocks = [block for block in blocks if "demo-output/inputs" in block[1]]
+    if re.search("discover|cutpoint|score|tree|model ", str(blocks)):
         pytest.importorskip("lifelines")
     monkeypatch.chdir(tmp_path)
     shutil.copytree(ROOT / "gepgpu/example/data", "demo-output/inputs")
@@ -29,12 +31,17 @@ def test_an_example(language, code, tmp_path, monkeypatch):
     genes = pd.read_csv("demo-output/inputs/breast_expression.tsv.gz", sep="\t").feature
     genes[:5].to_csv(chosen / "signature.tsv", index=False)
     genes.to_csv(chosen / "pool.tsv", index=False)
-    if language == "python":
-        exec(code, {})
-    else:
-        with pytest.raises(SystemExit, match="0"):
-            main(shlex.split(code.replace("\\\n", ""))[1:])
-    assert list(tmp_path.glob("my-*/report.html"))
+    for language, code in blocks:
+        if language == "python":
+            exec(code, {})
+            continue
+        for program, *words in map(shlex.split, code.replace("\\\n", "").splitlines()):
+            if program == "cd":
+                monkeypatch.chdir(*words)
+                continue
+            with pytest.raises(SystemExit, match=r"^0$"):
+                main(words)
+    assert list(Path().glob("my-*/report.html"))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

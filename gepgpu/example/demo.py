@@ -26,6 +26,7 @@ from gepgpu.two_class.classify import classify
 from gepgpu.two_class.compare import compare
 
 SIGNATURE_SIZE = 5
+SPLIT = "training", "validation"
 STEPS: dict[str, Callable[..., Result]] = {
     **{
         step.__name__: step
@@ -72,8 +73,8 @@ def demo(*, out: File, backend: str = "auto", threads: int | None = None) -> dic
             k: v for k, v in (flags | shared | {"out": folder / name}).items() if v is not None
         }
         print(f"# {about}\n$ {_command(name, flags)}", flush=True)
-        given = [flags.pop(key, None) for key in ("expression", "clinical")]
-        results[name] = STEPS[name](*[Cohort(*given)] if any(given) else [], **flags)
+        given = {key: flags.pop(key) for key in ("expression", "clinical", "where") if key in flags}
+        results[name] = STEPS[name](*[Cohort(**given)] if given else [], **flags)
         print(f"{results[name]}\nReport: {folder / name / REPORT}\n", flush=True)
         return results[name]
 
@@ -89,6 +90,7 @@ def _breast(run: Callable[..., Result], folder: Path) -> None:
         "expression": inputs / "breast_expression.tsv.gz",
         "clinical": inputs / "breast_clinical.tsv",
     }
+    training, validation = (breast | {"where": f"split={half}"} for half in SPLIT)
     about = "Which of 76 genes predict distant metastasis in 198 breast tumours (GSE7390)?"
     genes = run(about, "scan", **breast, permutations=10_000).table
 
@@ -97,9 +99,6 @@ def _breast(run: Callable[..., Result], folder: Path) -> None:
     with publishing(chosen) as staging:
         directions.head(SIGNATURE_SIZE).to_csv(staging / "signature.tsv", sep="\t")
         directions.sort_index().to_csv(staging / "pool.tsv", sep="\t")
-        header, *patients = breast["clinical"].read_bytes().splitlines(keepends=True)
-        for name, half in ("training", patients[::2]), ("validation", patients[1::2]):
-            (staging / f"{name}.tsv").write_bytes(b"".join([header, *half]))
     run(
         "Do the five best genes make the best quintuplet? Score them all.",
         "challenge",
@@ -112,14 +111,12 @@ def _breast(run: Callable[..., Result], folder: Path) -> None:
     run(
         "Build a signature on every other patient. How would it do on patients it never saw?",
         "discover",
-        expression=breast["expression"],
-        clinical=chosen / "training.tsv",
+        **training,
     )
     run(
         "Freeze it, and score the other half.",
         "score",
-        expression=breast["expression"],
-        clinical=chosen / "validation.tsv",
+        **validation,
         signature=folder / "discover/signature.json",
     )
     run(
@@ -131,7 +128,8 @@ def _breast(run: Callable[..., Result], folder: Path) -> None:
     run(
         "In the other half, does the signature add to what the clinic knows?",
         "model",
-        clinical=chosen / "validation.tsv",
+        clinical=breast["clinical"],
+        where="split=validation",
         scores=folder / "score/scores.tsv",
         covariate="size>2,er,score",
     )
@@ -142,21 +140,9 @@ def _breast(run: Callable[..., Result], folder: Path) -> None:
         covariate="age,size,grade,er",
     )
     about = "In the first half, which genes tell the oestrogen receptor's status?"
-    run(
-        about,
-        "compare",
-        expression=breast["expression"],
-        clinical=chosen / "training.tsv",
-        group="er",
-    )
+    run(about, "compare", **training, group="er")
     about = "Call it in the other half."
-    run(
-        about,
-        "classify",
-        expression=breast["expression"],
-        clinical=chosen / "validation.tsv",
-        model=folder / "compare/classifier.json",
-    )
+    run(about, "classify", **validation, model=folder / "compare/classifier.json")
 
 
 def _endometrial(run: Callable[..., Result], folder: Path) -> None:
@@ -172,20 +158,13 @@ def _endometrial(run: Callable[..., Result], folder: Path) -> None:
     }
     about = "Which genes follow DNA copy number in 95 endometrial tumours (CPTAC)?"
     run(about, "correlate", **paired, all_pairs=True, min_r=0.6)
-    samples = pd.read_csv(expression, sep="\t", nrows=0).columns[1:].to_series(name="sample")
-    with publishing(split := folder / "tumours") as staging:
-        samples.drop(samples[2::3]).to_csv(staging / "training.tsv", index=False)
-        samples[2::3].to_csv(staging / "validation.tsv", index=False)
+    clinical = folder / "inputs/endometrial_clinical.tsv"
+    training, validation = ({"clinical": clinical, "where": f"split={part}"} for part in SPLIT)
     about = "In two thirds of them, learn to call gains and losses from expression."
-    run(about, "vca-train", **paired, clinical=split / "training.tsv", threshold=0.2, folds=5)
+    run(about, "vca-train", **paired, **training, threshold=0.2, folds=5)
     about = "Give the karyotypes of the others, from expression alone."
-    run(
-        about,
-        "vca-predict",
-        expression=expression,
-        clinical=split / "validation.tsv",
-        model=folder / "vca-train/model.json",
-    )
+    saved = folder / "vca-train/model.json"
+    run(about, "vca-predict", expression=expression, **validation, model=saved)
     about = "How right are those calls?"
     run(
         about,

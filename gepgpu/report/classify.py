@@ -41,7 +41,9 @@ def classify_page(summary: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]
             name: f"Called {name}" for name in tables["confusion"]
         }
         rows.insert(0, Rows("Confusion table", tables["confusion"], headings, "confusion.tsv"))
-    return Page(f"{summary['case']} or {summary['control']}", numbers, [figure], rows, SCORE)
+    return Page(
+        f"Classes: {summary['case']} or {summary['control']}", numbers, [figure], rows, SCORE
+    )
 
 
 def draw_scores(table: pd.DataFrame, summary: Mapping[str, Any], axes: "Axes") -> None:

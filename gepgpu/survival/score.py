@@ -180,7 +180,7 @@ def _described(scored: Scored) -> dict[str, Any]:
 def _finding(row: Mapping[str, Any]) -> str:
     name, count = row["signature"], row["n_scored"]
     if not published(name):
-        name = "The signature" + f" {name}" * (name != "signature")
+        name = "The signature" + f" {name!r}" * (name != "signature")
     if count == 1:
         risk = "" if row["cutoff"] is None else f", {'high' if row['n_high'] else 'low'} risk"
         return f"{name} is {row['median_score']:.4g}{risk}."

@@ -187,3 +187,12 @@ def test_segments_from_replicate_arrays_are_averaged():
 def test_what_cannot_be_paired_is_refused(copy_number, options, message):
     with pytest.raises(InputError, match=message):
         correlate(frame(np.eye(5)), copy_number, **options)
+
+
+def test_a_sample_that_the_clinical_table_drops_is_not_dropped_again_for_its_copy_number():
+    expression, copy_number = copy_number_tables()
+    clinical = pd.DataFrame({"keep": "yes"}, expression.columns)
+    clinical.iloc[:3] = "no"
+    cohort = gepgpu.Cohort(expression, clinical, where="keep=yes")
+    result = gepgpu.correlate(cohort, copy_number=copy_number, permutations=5, backend="cpu")
+    assert result.summary["samples_dropped"] == {"not keep=yes": list(expression.columns[:3])}
