@@ -4,7 +4,8 @@ The derivatives of the log partial likelihood are sums, over events, of the cumu
 risk set. With four of them a Householder step converges at fourth order, so most models need the
 sweep at zero, which has no exponential, and one more.
 
-A sweep is three plain loops (weights, risk sets, events), each small enough to stay in registers.
+A sweep takes a stretch of patients at a time, which stays in cache, through three plain loops
+(weights, risk sets, events), which stay in registers.
 """
 
 import math
@@ -35,6 +36,8 @@ from cpu_fallback.tiles import new_tile
 
 LN2 = math.log(2)
 Five = tuple[Lanes, Lanes, Lanes, Lanes, Lanes]
+Six = tuple[Lanes, Lanes, Lanes, Lanes, Lanes, Lanes]
+STRETCH = 64  # events
 
 
 @helper
@@ -82,11 +85,11 @@ def keep(table: Floats, event: int, sums: Five, counted: Mask) -> None:
 
 
 @inline
-def sum_risk_sets(x: Floats, w: Floats, bounds: Indices, efron: bool, table: Floats) -> None:
+def sum_risk_sets(
+    x: Floats, w: Floats, position: int, bounds: Indices, efron: bool, sums: Five, table: Floats
+) -> Five:
     """Five rows of ``table`` for each event. The first is 0 in a lane that lacks its patient."""
-    zero = fill(0)
-    sums = (zero, zero, zero, zero, zero)
-    position = event = 0
+    event = 0
     for time in range(len(bounds)):
         first, end = bounds[time, 0], bounds[time, 1]
         if end - first == 1:
@@ -96,7 +99,7 @@ def sum_risk_sets(x: Floats, w: Floats, bounds: Indices, efron: bool, table: Flo
         else:
             for i in range(position, first):
                 sums = enter(sums, load(x, i), load(w, i))
-            before, tied = sums, zero
+            before, tied = sums, fill(0)
             for i in range(first, end):
                 sums = enter(sums, load(x, i), load(w, i))
                 tied += where(load(w, i) > 0, 1, 0)
@@ -104,14 +107,14 @@ def sum_risk_sets(x: Floats, w: Floats, bounds: Indices, efron: bool, table: Flo
                 s = blend(sums, before, k / where(tied > 0, tied, 1)) if efron and k > 0 else sums
                 keep(table, event + k, s, tied > k)
         position, event = end, event + end - first
+    return sums
 
 
 @inline
-def sum_cumulants(table: Floats) -> tuple[Lanes, Lanes, Lanes, Lanes, Lanes, Lanes]:
+def sum_cumulants(table: Floats, events: int, totals: Six) -> Six:
     """Over events: the denominators' product as a number and a power of 2, and four cumulants."""
-    k1 = k2 = k3 = k4 = power = fill(0)
-    product = fill(1)  # one logarithm serves them all
-    for event in range(len(table) // 5):
+    product, power, k1, k2, k3, k4 = totals
+    for event in range(events):
         counted = load(table, 5 * event) > 0
         denominator = where(counted, load(table, 5 * event), 1)
         inverse = where(counted, 1 / denominator, 0)
@@ -127,7 +130,28 @@ def sum_cumulants(table: Floats) -> tuple[Lanes, Lanes, Lanes, Lanes, Lanes, Lan
         if event % 4 == 3:  # QUICK_MAX_COEF keeps four of them far from overflow
             power += exponent(product)
             product = mantissa(product)
-    return product, power, k1, k2, k3, k4
+    return mantissa(product), power + exponent(product), k1, k2, k3, k4
+
+
+@inline
+def sweep(
+    x: Floats, w: Floats, bounds: Indices, efron: bool, beta: Lanes, at_zero: bool, table: Floats
+) -> Six:
+    """The totals of ``sum_cumulants``. One logarithm of that product serves every event."""
+    zero, beta2 = fill(0), beta * (1 / LN2)
+    sums, totals = (zero, zero, zero, zero, zero), (fill(1), zero, zero, zero, zero, zero)
+    start = position = 0
+    while start < len(bounds):
+        stop, events = start, 0
+        while stop < len(bounds) and events < STRETCH:
+            stop, events = stop + 1, events + bounds[stop, 1] - bounds[stop, 0]
+        end = bounds[stop - 1, 1]
+        for i in range(position, position if at_zero else end):
+            store(w, i, where(load(w, i) > 0, exp2(beta2 * load(x, i)), 0))
+        sums = sum_risk_sets(x, w, position, bounds[start:stop], efron, sums, table)
+        totals = sum_cumulants(table, events, totals)
+        start, position = stop, end
+    return totals
 
 
 @inline
@@ -163,18 +187,15 @@ def fit_quickly(
         value = load(tile, patients[i]) - centre
         store(x, i, where(value == value, value, 0))
         store(w, i, where(value == value, 1, 0))
-    events, event_sum, most = fill(0), fill(0), 0
+    events, event_sum, most_tied = fill(0), fill(0), 0
     for time in range(len(bounds)):
+        most_tied = max(most_tied, bounds[time, 1] - bounds[time, 0])
         for i in range(bounds[time, 0], bounds[time, 1]):
-            events, event_sum, most = events + load(w, i), event_sum + load(x, i), most + 1
-    table = new_tile(5 * most)
+            events, event_sum = events + load(w, i), event_sum + load(x, i)
+    table = new_tile(5 * (STRETCH + most_tied))
 
     for iteration in range(c.QUICK_SWEEPS):
-        beta2 = beta * (1 / LN2)
-        for i in range(len(patients) if iteration else 0):
-            store(w, i, where(load(w, i) > 0, exp2(beta2 * load(x, i)), 0))
-        sum_risk_sets(x, w, bounds, efron, table)
-        product, power, k1, k2, k3, k4 = sum_cumulants(table)
+        product, power, k1, k2, k3, k4 = sweep(x, w, bounds, efron, beta, iteration == 0, table)
         # The log-likelihood is rest - power * LN2.
         rest, score = beta * event_sum - LN2 * log2(product), event_sum - k1
         if iteration == 0:

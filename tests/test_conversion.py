@@ -3,6 +3,7 @@
 import gzip
 import json
 import shutil
+import sys
 import tracemalloc
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import pandas as pd
 import pytest
 
 import gepgpu
+from benchmarks.measure import command
 from gepgpu import Cohort, InputError
 from gepgpu.io import matrix, store
 from tests.engine.jobs import ANALYSES, analysis, assert_same, expected
@@ -118,6 +120,12 @@ def test_memory_does_not_grow_with_the_matrix(monkeypatch, name):
     peak(2)
     # Each row has 1,600 bytes of values. Its id must be held.
     assert peak(2500) - peak(500) < 2000 * 400
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_nor_with_its_columns_in_memory_that_python_does_not_see():
+    save(frame(np.ones((40, 20_000), int)), "e.tsv")
+    assert command("convert", "e.tsv", "e.zarr", "--memory-limit", "256MB")[1] < 600e6
 
 
 def flip_a_bit(path):

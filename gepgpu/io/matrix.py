@@ -16,7 +16,7 @@ from gepgpu.io.layout import is_number
 from gepgpu.io.names import names_features, names_ids
 from gepgpu.io.numbers import NumberReader
 from gepgpu.io.parquet import is_parquet, open_parquet_matrix
-from gepgpu.io.quick import Piece, quick_pieces
+from gepgpu.io.quick import Piece, quick_pieces, widest
 from gepgpu.io.source import File, reading
 from gepgpu.io.tiles import Incoming, Room
 
@@ -88,7 +88,7 @@ def _strips(pieces: Iterator[Piece], texts: dict[int, list[str]], path: File) ->
 def _pieces(text: Delimited, span: slice, path: File, room: Room) -> Iterator[Piece]:
     columns, width = range(len(text.header)), span.stop - span.start
     done, fractions = 0, False
-    if text.plain_below and text.separator in "\t,":
+    if text.plain_below and text.separator in "\t," and width <= widest(room.memory):
         for piece in quick_pieces(
             path, text.plain_below, text.separator, len(columns), span, room.buffer
         ):

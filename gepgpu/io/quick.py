@@ -16,6 +16,7 @@ from gepgpu.io.numbers import MISSING
 from gepgpu.io.source import File, open_bytes
 
 PIECE, BLOCK = 2**24, 2**22  # bytes: read at once, and parsed by one thread
+COLUMN_BYTES = 80_000  # what pyarrow takes for each, whatever its length
 NULLS = sorted(
     {spelling for text in MISSING for spelling in (text, text.upper(), text.title())} | {"NaN"}
 )
@@ -27,6 +28,11 @@ class Piece(NamedTuple):
     values: Floats
     texts: dict[int, list[str]]
     line: int
+
+
+def widest(memory: int) -> int:
+    """The most columns to read this way. Beyond 4,000, the careful reader is as fast."""
+    return min(max(memory // 4 // COLUMN_BYTES, 1000), 4000)
 
 
 def quick_pieces(

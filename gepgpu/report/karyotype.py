@@ -1,24 +1,27 @@
-"""The pages of ``vca``: calls along the genome, predicted against measured, and performance."""
+"""The pages of ``vca train``, ``predict`` and ``evaluate``."""
 
 from collections.abc import Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from gepgpu.genome.positions import GenomeAxis
-from gepgpu.report.genome import MOST_ROWS, heat_map, map_height, painted, shade_chromosomes
-from gepgpu.report.page import BLUE, GREY, INK, RED, Figure, Page, Rows
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from gepgpu.report.karyotype_figures import (
+    ACROSS,
+    MOST_PANELS,
+    draw_panels,
+    draw_tp53,
+    frequency,
+    most_altered,
+    quality,
+    region_map,
+)
+from gepgpu.report.page import Figure, Page, Rows
 
 Summary = Mapping[str, Any]
 Tables = Mapping[str, pd.DataFrame]
 
-COLOURS = {"loss": BLUE, "normal": GREY, "gain": RED}
-ACROSS, MOST_PANELS = 8, 48
 FIGURES = {
     "sensitivity": "Sensitivity",
     "specificity": "Specificity",
@@ -61,9 +64,9 @@ def training_page(
         "Accuracy": summary["accuracy"],
         "Always normal": summary["accuracy_always_normal"],
     }
-    order = _ordered(calls, "measured")
+    order = most_altered(calls, "measured")
     figures = [
-        _map(
+        region_map(
             "Measured",
             "Each region's mean log2 ratio. The most altered samples are at the top.",
             calls,
@@ -72,7 +75,7 @@ def training_page(
             regions,
             axis,
         ),
-        _map(
+        region_map(
             "Predicted from expression",
             "The same samples, each by a model that never saw it. Grey is no call.",
             calls,
@@ -81,8 +84,8 @@ def training_page(
             regions,
             axis,
         ),
-        _frequency(calls, regions, axis),
-        _quality(performance),
+        frequency(calls, regions, axis),
+        quality(performance),
     ]
     if len(
         names := calls.region[calls.estimate.notna()]
@@ -94,7 +97,7 @@ def training_page(
             "A point a sample, coloured by its call. Measured log2 ratios run across and "
             "estimates up; dashes are the threshold."
         )
-        draw = partial(_panels, calls, shown, summary["threshold"])
+        draw = partial(draw_panels, calls, shown, summary["threshold"])
         figures.append(
             Figure(
                 "Predicted against measured",
@@ -108,7 +111,9 @@ def training_page(
         caption = (
             "Mutations move TP53's expression too, so it is reported for itself, and is no call."
         )
-        figures.append(Figure(f"TP53 beside {tp53.name}", caption, partial(_tp53, tp53), height=3))
+        figures.append(
+            Figure(f"TP53 beside {tp53.name}", caption, partial(draw_tp53, tp53), height=3)
+        )
     rows = Rows(
         "In unseen samples",
         performance.fillna({"reason": ""}),
@@ -137,12 +142,12 @@ def prediction_page(
     }
     caption = "Each region's estimated log2 ratio. Grey is no call."
     figures = [
-        _map(
+        region_map(
             "Predicted from expression",
             caption,
             calls,
             "estimate",
-            _ordered(calls, "estimate"),
+            most_altered(calls, "estimate"),
             regions,
             axis,
         )
@@ -156,7 +161,7 @@ def prediction_page(
     }
     rows = [Rows("Karyotypes", words, headings, "karyotypes.tsv", 50)]
     if len(words) > 1:
-        figures.append(_frequency(calls, regions, axis))
+        figures.append(frequency(calls, regions, axis))
         reasons = (
             pd.Series(summary["no_call"], dtype=object).rename_axis("region").to_frame("reason")
         )
@@ -198,7 +203,7 @@ def evaluation_page(summary: Summary, tables: Tables) -> Page:
         "Always normal": summary["accuracy_always_normal"],
     }
     figures = [
-        _quality(own, f", against {name}")
+        quality(own, f", against {name}")
         for name, own in performance.groupby("reference", sort=False)
     ]
     means = {
@@ -230,138 +235,3 @@ def evaluation_page(summary: Summary, tables: Tables) -> Page:
         "pooled over all."
     )
     return Page("Calls against a reference", numbers, figures, rows, method)
-
-
-def _ordered(calls: pd.DataFrame, column: str) -> pd.Index:
-    """The most altered first. Of a large cohort, an even sample."""
-    order = (
-        calls[column].abs().groupby(level=0).sum().sort_values(ascending=False, kind="stable").index
-    )
-    return order[:: -(-len(order) // MOST_ROWS)]
-
-
-def _map(
-    title: str,
-    caption: str,
-    calls: pd.DataFrame,
-    column: str,
-    order: pd.Index,
-    regions: pd.DataFrame,
-    axis: GenomeAxis,
-) -> Figure:
-    def draw(axes: "Axes") -> None:
-        own = calls[calls.index.isin(order)].join(regions, "region")
-        own = own.iloc[
-            np.argsort((own.start - own.end).to_numpy(), kind="stable")
-        ]  # small regions on top
-        image = painted(order.get_indexer(own.index), axis.spans(own), own[column], len(order))
-        heat_map(image, order.tolist(), axis, axes)
-
-    return Figure(title, caption, draw, wide=True, height=min(map_height(len(order)), 3.6))
-
-
-def _frequency(calls: pd.DataFrame, regions: pd.DataFrame, axis: GenomeAxis) -> Figure:
-    def draw(axes: "Axes") -> None:
-        left, right = axis.spans(regions)
-        for word, sign in ("gain", 1), ("loss", -1):
-            shares = {
-                key: sign
-                * 100
-                * (calls[key] == word).groupby(calls.region.to_numpy()).mean()[regions.index]
-                for key in ("call", "reference")
-                if key in calls
-            }
-            axes.bar(
-                left,
-                shares["call"],
-                right - left,
-                align="edge",
-                color=COLOURS[word],
-                edgecolor="white",
-                linewidth=0.4,
-                label=word,
-            )
-            if "reference" in shares:
-                axes.hlines(
-                    shares["reference"],
-                    left,
-                    right,
-                    INK,
-                    linewidth=1.2,
-                    label="measured" if sign < 0 else "",
-                )
-        axes.axhline(0, color=INK, linewidth=0.6)
-        axes.set(ylabel="samples (%)")
-        axes.yaxis.set_major_formatter(lambda value, _: f"{abs(value):g}")
-        shade_chromosomes(axis, axes)
-        axes.legend(loc="lower right", bbox_to_anchor=(1, 0.98), ncols=3)
-
-    return Figure(
-        "Frequency of gains and losses",
-        "Gains are drawn upwards and losses downwards.",
-        draw,
-        wide=True,
-        height=2.8,
-    )
-
-
-def _quality(performance: pd.DataFrame, suffix: str = "") -> Figure:
-    def draw(axes: "Axes") -> None:
-        at, called = np.arange(len(performance)), performance.no_call < performance.n
-        called &= performance.reason.isna() if "reason" in performance else True
-        colours = np.where(called, BLUE, GREY).tolist()
-        axes.vlines(at, performance.mcc_low, performance.mcc_high, colours, linewidth=1.2)
-        axes.scatter(at, performance.mcc, 22, colours, zorder=3)
-        axes.axhline(0, color=INK, linewidth=0.6)
-        axes.set_xticks(
-            at, [name[:18] for name in performance.index], rotation=90 * (len(at) > 12), size=8
-        )
-        axes.set(
-            ylabel="MCC",
-            ylim=(min(-0.1, np.nan_to_num(performance.mcc_low.min())), 1.05),
-            xlim=(-0.7, len(at) - 0.3),
-        )
-
-    caption = "With 95% intervals. Calling everything normal gives 0. Grey regions get no call."
-    return Figure(f"Matthews correlation by region{suffix}", caption, draw, wide=True, height=2.7)
-
-
-def _panels(calls: pd.DataFrame, names: pd.Index, threshold: float, axes: "Axes") -> None:
-    figure = axes.figure
-    axes.remove()
-    grid = figure.subplots(-(-len(names) // ACROSS), ACROSS, squeeze=False).ravel()
-    for spare in grid[len(names) :]:
-        spare.set_axis_off()
-    for panel, name in zip(grid, names, strict=False):
-        own = calls[(calls.region == name) & calls.estimate.notna()]
-        limit = 1.1 * max(own[["measured", "estimate"]].abs().max(axis=None), 1.5 * threshold)
-        for line in (panel.axhline, panel.axvline):
-            for level in -threshold, threshold:
-                line(level, color=GREY, linewidth=0.6, linestyle="--")
-        panel.scatter(
-            own.measured,
-            own.estimate,
-            6,
-            own.call.map(COLOURS).tolist(),
-            linewidths=0,
-            rasterized=len(own) > 200,
-        )
-        panel.set(xlim=(-limit, limit), ylim=(-limit, limit), xticks=[], yticks=[])
-        panel.set_title(name[:18], size=9, pad=2)
-
-
-def _tp53(values: pd.Series, axes: "Axes") -> None:
-    random, classes = np.random.default_rng(0), [word for word in COLOURS if word in values.index]
-    for place, word in enumerate(classes):
-        own = values[values.index == word].dropna()
-        axes.scatter(
-            place + random.uniform(-0.2, 0.2, len(own)),
-            own,
-            12,
-            COLOURS[word],
-            linewidths=0,
-            rasterized=len(own) > 500,
-        )
-        axes.hlines(own.median(), place - 0.3, place + 0.3, INK)
-    axes.set_xticks(range(len(classes)), classes)
-    axes.set(xlabel=f"{values.name}, as measured", ylabel="TP53 expression")
