@@ -51,7 +51,7 @@ _FIRST_FIVE = [f"g{i}" for i in range(5)]
 
 SCAN = Job("`scan`, 54,675 x 559", _genome(559), _on_cohort(gepgpu.scan))
 ADJUSTED = Job(
-    "`scan`, the same with three covariates",
+    "`scan`, 54,675 x 559, three covariates",
     lambda size=1: cohorts.with_covariates(SCAN.tables(size)),
     _on_cohort(gepgpu.scan, adjust=cohorts.COVARIATES),
 )

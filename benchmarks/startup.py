@@ -30,7 +30,7 @@ def lines():
             "`--help`": ["--help"],
             "`scan`, 76 x 198": ["scan", *BREAST, "--out", f"{folder}/a"],
             "`compare`, 76 x 198": ["compare", *BREAST, "--group", "er", "--out", f"{folder}/b"],
-            "`correlate`, 95 tumours": ["correlate", *ENDOMETRIAL, "--out", f"{folder}/c"],
+            "`correlate`, 26,462 x 95": ["correlate", *ENDOMETRIAL, "--out", f"{folder}/c"],
         }.items():
             (call := partial(measure.command, *words))()
             yield row(name, f"{measure.in_turn(call)[0]:.2f} s")
