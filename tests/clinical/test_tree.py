@@ -228,6 +228,7 @@ def test_bad_options(options, message):
 
 
 def test_a_saved_tree_names_no_file_and_checks_the_unit_behind_a_threshold(tmp_path):
+    pytest.importorskip("lifelines")
     old, new = smoldering_table(), smoldering_table(seed=1)
     old[["gep4"]].set_axis(["score"], axis=1).to_csv(tmp_path / "old.tsv", sep="\t")
     covariate = [tmp_path / "old.tsv", "albumin<3.5"]

@@ -1,0 +1,25 @@
+"""`make test-gpu` must start on an offline GPU machine, which lacks some of our dependencies."""
+
+import os
+import subprocess
+import sys
+
+from tests.conftest import ROOT
+
+ABSENT = "anndata dask distributed lifelines moto openpyxl python_calamine s3fs sksurv zarr"
+PROGRAM = (
+    f"import sys; sys.modules.update(dict.fromkeys({ABSENT.split()})); import pytest;"
+    "sys.exit(pytest.main(['--collect-only', '-q', '-p', 'no:cacheprovider']))"
+)
+
+
+def test_the_suite_is_collected_without_the_packages_that_a_gpu_machine_may_lack():
+    run = subprocess.run(
+        [sys.executable, "-c", PROGRAM],
+        cwd=ROOT,
+        env=os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"},  # Zarr brings a plugin
+        capture_output=True,
+        text=True,
+    )
+    assert run.returncode == 0, run.stdout[-3000:] + run.stderr
+    assert "tests/engine/test_kernels.py::" in run.stdout
