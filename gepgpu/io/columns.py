@@ -4,7 +4,9 @@ import re
 from collections.abc import Callable, Sequence
 from itertools import takewhile
 
-from gepgpu.io.names import simplified
+from gepgpu.errors import InputError
+from gepgpu.io.layout import is_number
+from gepgpu.io.names import names_ids, simplified
 from gepgpu.io.numbers import MISSING
 
 # These may hold numbers, or be empty in the first rows, so only their names give them away.
@@ -15,10 +17,35 @@ _DESCRIBING = re.compile(
     r"|(loc|chrom|tx|gene)?(start|end|stop)(pos|position|bp)?|accession|gweight|gorder|.*annotation"
 )
 _WORD = re.compile(r"(?![-+]?inf)(?!#).*[a-df-z]|e", re.IGNORECASE)
+_FRACTION = re.compile(r"[.,]\d*[1-9]")
+_SERIES = re.compile(r"([A-Za-z]*).*\d")  # the letters that numbered names start with
 
 
 def is_annotation(name: object) -> bool:
     return _DESCRIBING.fullmatch(simplified(name)) is not None
+
+
+def require_ids(source: object, header: Sequence[str], head: Sequence[str]) -> None:
+    """Refuse a matrix saved without row names, whose first sample would pass for the ids.
+
+    Whole numbers may be ids, as Entrez's are, unless their column is named like the next.
+
+    Args:
+        header: the names of the first two columns, or more.
+        head: the first column's first cells.
+    """
+    corner, numbers = header[0], list(filter(is_number, head))
+    if not corner or 2 * len(numbers) <= len(head):
+        return
+    series = [match[1] for name in header[:2] if (match := _SERIES.match(name))]
+    in_series = len(series) == 2 and series[0] == series[1]
+    called_ids = names_ids(corner) or is_annotation(corner)
+    if in_series or (any(map(_FRACTION.search, numbers)) and not called_ids):
+        raise InputError(
+            f"{source} has no ids: its first column, {corner!r}, holds values such as "
+            f"{numbers[0].strip()}. Save it with its row names or, if those are the ids, name the "
+            "column 'id'."
+        )
 
 
 def describing(names: Sequence[object], head: Callable[[int], Sequence[str]]) -> list[int]:

@@ -10,7 +10,7 @@ import numpy as np
 from cpu_fallback.contract import Floats
 from gepgpu.errors import InputError
 from gepgpu.io.annotated import is_h5ad, open_h5ad
-from gepgpu.io.columns import describing, is_annotation
+from gepgpu.io.columns import describing, is_annotation, require_ids
 from gepgpu.io.delimited import HEAD_LINES, Delimited, Row, open_table
 from gepgpu.io.layout import is_number
 from gepgpu.io.names import names_features, names_ids
@@ -59,6 +59,7 @@ def open_matrix(path: File, room: Room) -> Iterator[Incoming]:
             raise InputError(
                 f"{path} starts with the numbers of {corner!r}. Put the ids, {ids[0]!r}, first."
             )
+        require_ids(path, text.header, [cells[0] for _, cells in head])
         first = 1 + sum(column == i for i, column in enumerate(about))
         span = slice(first, first + len(names) - len(about))
         texts: dict[int, list[str]] = {column + 1: [] for column in (-1, *about)}

@@ -10,7 +10,8 @@ import pandas as pd
 import pyarrow as pa
 
 from gepgpu.errors import InputError, examples
-from gepgpu.io.columns import describing
+from gepgpu.io.columns import describing, require_ids
+from gepgpu.io.delimited import HEAD_LINES
 from gepgpu.io.names import as_ids, names_ids
 from gepgpu.io.numbers import NumberReader
 from gepgpu.io.source import File, open_binary, reading, suffixes
@@ -53,7 +54,9 @@ def open_parquet_matrix(path: File, room: Room) -> Iterator[Incoming]:
             if ids.name is None and pa.types.is_floating(first.type):
                 raise InputError(f"{path} has no ids. Put them in the first column.")
             if ids.name is None or not _is_numeric(first.type) or names_ids(first.name):
+                header = [field.name for field in fields[:2]]
                 ids = _column(file, fields.pop(0).name)
+                require_ids(path, header, as_ids(ids[:HEAD_LINES]).tolist())
 
         def cells(column: int) -> list[str]:
             return as_ids(_column(file, fields[column].name)).tolist()  # type: ignore[no-any-return]

@@ -118,6 +118,40 @@ def test_a_truncated_file_is_refused(tmp_path, name):
         load(tmp_path, whole[: len(whole) * 3 // 4], name)
 
 
+@pytest.mark.parametrize("name", ["a.csv", "a.parquet"])
+@pytest.mark.parametrize(
+    ("samples", "first"),
+    [
+        (["tumour", "normal"], [0, 8.25, np.nan]),
+        (["P1", "P2"], [12, 0, 340]),
+        (["ID_1", "ID_2"], [12, 0, 340]),
+        (["TCGA-A1-A0SB", "TCGA-BH-A18H"], [12, 0, 340]),
+    ],
+)
+def test_a_matrix_saved_without_row_names_does_not_lose_a_sample(tmp_path, name, samples, first):
+    frame = pd.DataFrame(dict(zip(samples, [first, [1, 2, 3]], strict=True)))
+    saved = frame.to_csv(index=False) if name == "a.csv" else frame.to_parquet(index=False)
+    with pytest.raises(InputError, match="has no ids"):
+        load(tmp_path, saved, name)
+
+
+@pytest.mark.parametrize(
+    ("corner", "ids"),
+    [
+        ("id", ["1.1", "1.2"]),
+        ("", ["1.1", "1.2"]),
+        ("X", ["7157", "4609"]),
+        ("Unnamed: 0", ["7157", "4609"]),
+        ("hg19", ["7157", "4609"]),
+        ("X0", ["TP53", "MYC"]),
+    ],
+)
+def test_ids_may_be_numbers(tmp_path, corner, ids):
+    loaded = load(tmp_path, f"{corner},X1,X2\n{ids[0]},1,2\n{ids[1]},3,4\n")
+    assert loaded.features.tolist() == ids
+    assert loaded.samples.tolist() == ["X1", "X2"]
+
+
 def test_parquet_ids_that_are_whole_numbers_with_a_gap_or_were_dropped(tmp_path):
     frame = pd.DataFrame({"entrez": pd.array([1, None, 3], "Int64"), "s1": [1.0, 2, 3]})
     for saved in frame, frame.set_index("entrez"):
