@@ -6,7 +6,7 @@ from itertools import takewhile
 
 from gepgpu.errors import InputError
 from gepgpu.io.layout import is_number
-from gepgpu.io.names import names_ids, simplified
+from gepgpu.io.names import names_features, names_ids, simplified
 from gepgpu.io.numbers import MISSING
 
 # These may hold numbers, or be empty in the first rows, so only their names give them away.
@@ -25,21 +25,29 @@ def is_annotation(name: object) -> bool:
     return _DESCRIBING.fullmatch(simplified(name)) is not None
 
 
-def require_ids(source: object, header: Sequence[str], head: Sequence[str]) -> None:
-    """Refuse a matrix saved without row names, whose first sample would pass for the ids.
+def require_ids(
+    source: object, header: Sequence[str], head: Sequence[str], annotation: Sequence[str] = ()
+) -> None:
+    """Refuse a matrix whose first sample would pass for its ids, which are elsewhere or absent.
 
     Whole numbers may be ids, as Entrez's are, unless their column is named like the next.
 
     Args:
         header: the names of the first two columns, or more.
         head: the first column's first cells.
+        annotation: the names of the columns that describe the rows.
     """
     corner, numbers = header[0], list(filter(is_number, head))
+    called_ids = names_ids(corner) or is_annotation(corner)
+    ids = next(filter(names_features, annotation), None)
+    if ids and corner and not called_ids and len(numbers) == len(head):
+        raise InputError(
+            f"{source} starts with the numbers of {corner!r}. Put the ids, {ids!r}, first."
+        )
     if not corner or 2 * len(numbers) <= len(head):
         return
     series = [match[1] for name in header[:2] if (match := _SERIES.match(name))]
     in_series = len(series) == 2 and series[0] == series[1]
-    called_ids = names_ids(corner) or is_annotation(corner)
     if in_series or (any(map(_FRACTION.search, numbers)) and not called_ids):
         raise InputError(
             f"{source} has no ids: its first column, {corner!r}, holds values such as "

@@ -10,10 +10,8 @@ import numpy as np
 from cpu_fallback.contract import Floats
 from gepgpu.errors import InputError
 from gepgpu.io.annotated import is_h5ad, open_h5ad
-from gepgpu.io.columns import describing, is_annotation, require_ids
+from gepgpu.io.columns import describing, require_ids
 from gepgpu.io.delimited import HEAD_LINES, Delimited, Row, open_table
-from gepgpu.io.layout import is_number
-from gepgpu.io.names import names_features, names_ids
 from gepgpu.io.numbers import NumberReader
 from gepgpu.io.parquet import is_parquet, open_parquet_matrix
 from gepgpu.io.quick import Piece, quick_pieces, widest
@@ -48,18 +46,7 @@ def open_matrix(path: File, room: Room) -> Iterator[Incoming]:
         if not names:
             raise InputError(f"{path} has ids and no values. It needs a column for each sample.")
         about = describing(names, lambda column: [cells[column + 1] for _, cells in head])
-        ids = [names[column] for column in about if names_features(names[column])]
-        if (
-            ids
-            and corner
-            and not names_ids(corner)
-            and not is_annotation(corner)
-            and all(is_number(cells[0]) for _, cells in head)
-        ):
-            raise InputError(
-                f"{path} starts with the numbers of {corner!r}. Put the ids, {ids[0]!r}, first."
-            )
-        require_ids(path, text.header, [cells[0] for _, cells in head])
+        require_ids(path, text.header, [cells[0] for _, cells in head], [names[i] for i in about])
         first = 1 + sum(column == i for i, column in enumerate(about))
         span = slice(first, first + len(names) - len(about))
         texts: dict[int, list[str]] = {column + 1: [] for column in (-1, *about)}
